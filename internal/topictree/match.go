@@ -1,0 +1,70 @@
+package topictree
+
+import "strings"
+
+// Filters holds a value per topic filter. Strip any $share prefix first.
+type Filters[V comparable] struct{ tree[V] }
+
+// Match yields the value of each filter that matches the topic, until yield returns false.
+func (f *Filters[V]) Match(topic string, yield func(V) bool) {
+	f.root.matchTopic(topic, !strings.HasPrefix(topic, "$"), yield) // [MQTT-4.7.2-1]
+}
+
+func (n *node[V]) matchTopic(topic string, wildcards bool, yield func(V) bool) bool {
+	level, rest, more := strings.Cut(topic, "/")
+	next := [2]*node[V]{n.children[level]}
+	if wildcards {
+		if !n.children["#"].visit(yield) {
+			return false
+		}
+		next[1] = n.children["+"]
+	}
+	for _, child := range next {
+		switch {
+		case child == nil:
+		case more:
+			if !child.matchTopic(rest, true, yield) {
+				return false
+			}
+		case !child.visit(yield) || !child.children["#"].visit(yield):
+			return false
+		}
+	}
+	return true
+}
+
+// Topics holds a value per topic.
+type Topics[V comparable] struct{ tree[V] }
+
+// Match yields the value of each topic that the filter matches, in no
+// particular order, until yield returns false.
+func (t *Topics[V]) Match(filter string, yield func(V) bool) {
+	t.root.matchFilter(filter, true, yield)
+}
+
+func (n *node[V]) matchFilter(filter string, atRoot bool, yield func(V) bool) bool {
+	level, rest, more := strings.Cut(filter, "/")
+	descend := func(child *node[V]) bool {
+		switch {
+		case level == "#":
+			return child.walk(yield)
+		case more:
+			return child.matchFilter(rest, false, yield)
+		}
+		return child.visit(yield)
+	}
+	if level != "#" && level != "+" {
+		child := n.children[level]
+		return child == nil || descend(child)
+	}
+	if level == "#" && !n.visit(yield) { // a/# matches a
+		return false
+	}
+	for name, child := range n.children {
+		hidden := atRoot && strings.HasPrefix(name, "$") // [MQTT-4.7.2-1]
+		if !hidden && !descend(child) {
+			return false
+		}
+	}
+	return true
+}
