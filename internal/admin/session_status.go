@@ -1,0 +1,37 @@
+package admin
+
+import "time"
+
+// SessionStatus describes one upstream session.
+type SessionStatus struct {
+	Name     string `json:"name"`
+	URL      string `json:"url"`
+	ClientID string `json:"client_id"`
+	Mode     string `json:"mode"`
+	State    string `json:"state"`
+	// Level is the highest readiness level that this session allows.
+	Level   Level          `json:"level"`
+	Reason  string         `json:"reason"`
+	Advice  string         `json:"advice"`
+	Filters []FilterStatus `json:"filters"`
+	Lease   *LeaseStatus   `json:"lease,omitempty"`
+	// ExpiresAt is when the upstream would expire the session, while it is disconnected.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+// FilterStatus describes one exact filter of a session.
+type FilterStatus struct {
+	Filter string `json:"filter"`
+	State  string `json:"state"`
+	// Problem names a refusal or a lowered QoS.
+	Problem string `json:"problem,omitempty"`
+	// UnsubackCode is the broker's answer to UNSUBSCRIBE, such as "0x11".
+	UnsubackCode string `json:"unsuback_code,omitempty"`
+}
+
+// LeaseStatus says who owns an exclusive session.
+type LeaseStatus struct {
+	Owner            string  `json:"owner"`
+	Token            uint64  `json:"token"`
+	RemainingSeconds float64 `json:"remaining_seconds"`
+}

@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Level says how ready a process is. Each level includes those below it.
+type Level string
+
+// The readiness levels, lowest first.
+const (
+	LevelLive       Level = "live"
+	LevelRunning    Level = "running"
+	LevelConnected  Level = "connected"
+	LevelSubscribed Level = "subscribed"
+	LevelFull       Level = "full"
+)
+
+var levels = []Level{LevelLive, LevelRunning, LevelConnected, LevelSubscribed, LevelFull}
+
+// ParseLevel returns the level with the given name.
+func ParseLevel(name string) (Level, error) {
+	if !slices.Contains(levels, Level(name)) {
+		return "", fmt.Errorf("unknown level %q: use live, running, connected, subscribed or full", name)
+	}
+	return Level(name), nil
+}
+
+// Rank counts from 0 for live to 4 for full.
+func (l Level) Rank() int { return slices.Index(levels, l) }
+
+// Status is the body of GET /api/v1/status.
+type Status struct {
+	NodeID        string          `json:"node_id"`
+	Version       string          `json:"version"`
+	Level         Level           `json:"level"`
+	UptimeSeconds int64           `json:"uptime_seconds"`
+	DeadLetters   int             `json:"dead_letters"`
+	Config        ConfigStatus    `json:"config"`
+	Broker        BrokerStatus    `json:"broker"`
+	Durability    LogStatus       `json:"durability"`
+	Archive       ArchiveStatus   `json:"archive"`
+	Sessions      []SessionStatus `json:"sessions"`
+	Routes        []RouteStatus   `json:"routes"`
+	// Warnings name stored state that no config mentions.
+	Warnings []string `json:"warnings"`
+}
+
+// ConfigStatus says which config runs, and why the last reload failed, if it did.
+type ConfigStatus struct {
+	Path       string `json:"path"`
+	Generation uint64 `json:"generation"`
+	LastError  string `json:"last_error"`
+}
+
+// BrokerStatus describes the local broker. Received and Sent count messages since start.
+type BrokerStatus struct {
+	Listeners     []string `json:"listeners"`
+	Clients       int      `json:"clients"`
+	Sessions      int      `json:"sessions"`
+	Subscriptions int      `json:"subscriptions"`
+	Retained      int      `json:"retained"`
+	Queued        int      `json:"queued"`
+	Received      uint64   `json:"received"`
+	Sent          uint64   `json:"sent"`
+	Dropped       uint64   `json:"dropped"`
+}
+
+// LogStatus describes the write-ahead log.
+type LogStatus struct {
+	Enabled     bool   `json:"enabled"`
+	FsyncPolicy string `json:"fsync_policy"`
+	SizeBytes   int64  `json:"size_bytes"`
+	Full        bool   `json:"full"`
+}
+
+// ArchiveStatus describes the message archive.
+type ArchiveStatus struct {
+	Enabled     bool    `json:"enabled"`
+	LagMessages int     `json:"lag_messages"`
+	LagSeconds  float64 `json:"lag_seconds"`
+	LastError   string  `json:"last_error"`
+}
+
+// RouteStatus describes one route and its outbox queue. Messages and Dropped count since start.
+type RouteStatus struct {
+	Name             string  `json:"name"`
+	From             string  `json:"from"`
+	To               string  `json:"to"`
+	Filter           string  `json:"filter"`
+	Messages         uint64  `json:"messages"`
+	Dropped          uint64  `json:"dropped"`
+	Queued           int     `json:"queued"`
+	QueuedBytes      int64   `json:"queued_bytes"`
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	// Removed marks a route that the config no longer has, but whose queue still drains.
+	Removed bool `json:"removed,omitempty"`
+}
