@@ -1,0 +1,117 @@
+// Package admin is the HTTP API of a running process, and the client that
+// commands use to reach it.
+package admin
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+const apiPrefix = "/api/v1/"
+
+// Node is the process that the server reports on.
+type Node interface {
+	Level() Level
+	Status() Status
+}
+
+// Server answers on the admin port. Handlers can be added while it serves.
+type Server struct {
+	node      Node
+	token     string
+	open, api *http.ServeMux
+	http      *http.Server
+	cancel    context.CancelFunc
+}
+
+// NewServer returns a server with the probes, the metrics and the status.
+func NewServer(node Node, token string, metrics http.Handler, logger hclog.Logger) *Server {
+	s := &Server{node: node, token: token, open: http.NewServeMux(), api: http.NewServeMux()}
+	requests, cancel := context.WithCancel(context.Background())
+	s.cancel = cancel
+	s.http = &http.Server{
+		Handler:           s,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ErrorLog:          logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	s.HandleOpen("GET /metrics", metrics)
+	s.HandleOpen("GET /livez", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintln(w, LevelLive)
+	}))
+	s.HandleOpen("GET /readyz", http.HandlerFunc(s.serveReadiness))
+	s.Handle("GET /api/v1/status", JSON(func(*http.Request) (Status, error) { return node.Status(), nil }))
+	return s
+}
+
+// Handle adds a handler under /api/v1/, behind the token.
+func (s *Server) Handle(pattern string, handler http.Handler) { s.api.Handle(pattern, handler) }
+
+// HandleOpen adds a handler outside /api/v1/, for anyone.
+func (s *Server) HandleOpen(pattern string, handler http.Handler) { s.open.Handle(pattern, handler) }
+
+// Serve answers requests until Shutdown.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown cancels the requests in progress and waits for them while ctx lasts.
+func (s *Server) Shutdown(ctx context.Context) {
+	s.cancel()
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close()
+	}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if !strings.HasPrefix(r.URL.Path, apiPrefix) {
+		s.open.ServeHTTP(w, r)
+		return
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	_, pattern := s.api.Handler(r)
+	switch {
+	case !s.authorized(r):
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		WriteError(w, Errorf(http.StatusUnauthorized, "missing or wrong token: send \"Authorization: Bearer\" with the content of admin.token_file"))
+	case pattern == "" && s.node.Level() == LevelLive:
+		WriteError(w, Errorf(http.StatusServiceUnavailable, "Holdfast is starting: wait with `holdfast status --wait running`"))
+	default:
+		r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
+		s.api.ServeHTTP(w, r)
+	}
+}
+
+func (s *Server) authorized(r *http.Request) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(token), []byte(s.token)) == 1
+}
+
+func (s *Server) serveReadiness(w http.ResponseWriter, r *http.Request) {
+	wanted := LevelFull
+	if name := r.URL.Query().Get("level"); name != "" {
+		var err error
+		if wanted, err = ParseLevel(name); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+	}
+	level := s.node.Level()
+	if level.Rank() < wanted.Rank() {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	_, _ = fmt.Fprintln(w, level)
+}

@@ -1,0 +1,35 @@
+package admin
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"holdfast/internal/atomicfile"
+)
+
+// EnsureToken returns the token in the file, and creates the file if it is missing.
+func EnsureToken(path string) (string, error) {
+	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		if err := atomicfile.Write(path, []byte(rand.Text()+"\n"), 0o600); err != nil {
+			return "", fmt.Errorf("create the admin token: %w", err)
+		}
+	}
+	return readToken(path)
+}
+
+func readToken(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrPermission) {
+		return "", fmt.Errorf("read the admin token: %w; run this as the user that Holdfast runs as", err)
+	} else if err != nil {
+		return "", fmt.Errorf("read the admin token: %w", err)
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	if token == "" {
+		return "", fmt.Errorf("the admin token file %s is empty; put a token in it, or delete it and restart to generate one", path)
+	}
+	return token, nil
+}
