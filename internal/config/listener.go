@@ -1,0 +1,28 @@
+package config
+
+import (
+	"net"
+	"net/netip"
+	"strings"
+)
+
+// IsLoopback reports whether only this host can reach the listener.
+func (l Listener) IsLoopback() bool { return IsLoopback(l.Address) }
+
+// IsLoopback reports whether a host:port address is on the loopback interface.
+func IsLoopback(address string) bool {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return false
+	}
+	ip, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}
+
+// AdmitsAnonymous reports whether a client without a user name may connect to l.
+func (b Broker) AdmitsAnonymous(l Listener) bool {
+	if b.AllowAnonymous != nil {
+		return *b.AllowAnonymous
+	}
+	return l.IsLoopback() && b.PasswordFile == ""
+}
