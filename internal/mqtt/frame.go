@@ -1,0 +1,47 @@
+package mqtt
+
+import "fmt"
+
+// Cut returns the frame at the start of b, which points into b. If b holds
+// only part of it, ok is false, and frame.Size is its full size once the header
+// is whole. A bad header, or one that claims more than maxPacketBytes, is an
+// *Error without waiting for the body.
+func Cut(b []byte, maxPacketBytes int) (frame Frame, ok bool, err error) {
+	if len(b) == 0 {
+		return Frame{}, false, nil
+	}
+	frame = Frame{Type: Type(b[0] >> 4), Flags: b[0] & 0x0F}
+	if !frame.plausible() {
+		return frame, false, &Error{MalformedPacket, "MQTT-2.1.3-1", fmt.Sprintf("no packet starts with 0x%02X", b[0])}
+	}
+	bodyBytes, width := readVarint(b[1:])
+	if width < 0 {
+		return frame, false, &Error{MalformedPacket, "MQTT-1.5.5-1", frame.Type.String() + " has a length of over four bytes"}
+	}
+	if width == 0 {
+		return frame, false, nil
+	}
+	frame.Size = 1 + width + bodyBytes
+	if frame.Size > maxPacketBytes {
+		detail := fmt.Sprintf("%s has %d bytes and the limit is %d", frame.Type, frame.Size, maxPacketBytes)
+		return frame, false, &Error{PacketTooLarge, "MQTT-3.2.2-15", detail}
+	}
+	if len(b) < frame.Size {
+		return frame, false, nil
+	}
+	frame.Body = b[1+width : frame.Size : frame.Size]
+	return frame, true, nil
+}
+
+// plausible reports whether the type and flags are right in some version.
+func (f Frame) plausible() bool {
+	switch f.Type {
+	case 0:
+		return false
+	case PUBLISH:
+		return true
+	case PUBREL, SUBSCRIBE, UNSUBSCRIBE:
+		return f.Flags&^flagDup == f.Type.flags()
+	}
+	return f.Flags == 0
+}

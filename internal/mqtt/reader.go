@@ -1,0 +1,175 @@
+package mqtt
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+)
+
+const (
+	pooledBufferBytes = 64 << 10
+	idleBufferBytes   = 512
+)
+
+var readBuffers = sync.Pool{New: func() any { return new([pooledBufferBytes]byte) }}
+
+// Reader cuts a stream into frames, a whole read's worth at a time:
+//
+//	for reader.Fill() == nil {
+//		for frame, ok := reader.Next(); ok; frame, ok = reader.Next() { ... }
+//	}
+//
+// Frames stay valid until the next Fill. The buffer grows with the bytes
+// received, never with the length that a header claims, and goes back to a pool
+// while the peer is quiet.
+type Reader struct {
+	source         io.Reader
+	maxPacketBytes int
+
+	buffer     []byte // buffer[start:end] is unread
+	start, end int
+	pooled     *[pooledBufferBytes]byte // backs buffer, unless that is small or has outgrown it
+	err        error
+
+	// A plain TCP connection is read through socket, which can wait without a buffer.
+	socket     syscall.RawConn
+	readSocket func(fd uintptr) bool
+	// Any other source waits on small, unless its last read filled the buffer.
+	small []byte
+	busy  bool
+}
+
+// NewReader reads packets of up to maxPacketBytes; 0 means MQTT's own limit.
+func NewReader(source io.Reader, maxPacketBytes int) *Reader {
+	r := &Reader{source: source}
+	r.SetMaxPacketBytes(maxPacketBytes)
+	if tcp, ok := source.(*net.TCPConn); ok {
+		if socket, err := tcp.SyscallConn(); err == nil {
+			r.socket, r.readSocket = socket, r.tryRead
+		}
+	}
+	return r
+}
+
+// SetMaxPacketBytes changes the limit for the frames not yet returned.
+func (r *Reader) SetMaxPacketBytes(limit int) {
+	if limit <= 0 {
+		limit = MaxPacketBytes
+	}
+	r.maxPacketBytes = limit
+}
+
+// Fill blocks until Next has a frame. It returns the source's error, or an
+// *Error for a bad or oversized header, once the frames before it are taken.
+// After a timeout it can be called again.
+func (r *Reader) Fill() error {
+	for {
+		frame, ok, err := Cut(r.buffer[r.start:r.end], r.maxPacketBytes)
+		if ok || err != nil {
+			return err
+		}
+		if err, r.err = r.err, nil; err != nil {
+			if errors.Is(err, io.EOF) && r.start < r.end {
+				return io.ErrUnexpectedEOF
+			}
+			return err
+		}
+		r.read(frame.Size)
+	}
+}
+
+// Next returns the next whole frame in the buffer. It never blocks.
+func (r *Reader) Next() (Frame, bool) {
+	frame, ok, _ := Cut(r.buffer[r.start:r.end], r.maxPacketBytes) // Fill reports the error
+	if ok {
+		r.start += frame.Size
+	}
+	return frame, ok
+}
+
+// ReadFrame is Fill and then Next, for a caller that takes one frame at a time.
+func (r *Reader) ReadFrame() (Frame, error) {
+	if err := r.Fill(); err != nil {
+		return Frame{}, err
+	}
+	frame, _ := r.Next()
+	return frame, nil
+}
+
+// Release gives the buffer back, with whatever is unread, when the connection has ended.
+func (r *Reader) Release() {
+	r.start, r.end = 0, 0
+	r.moveTo(nil, nil)
+}
+
+// read adds to a partial frame of frameBytes, or 0 if its size is unknown.
+func (r *Reader) read(frameBytes int) {
+	switch unread := r.end - r.start; {
+	case unread >= pooledBufferBytes:
+		if r.end == len(r.buffer) {
+			r.moveTo(make([]byte, min(2*unread, frameBytes)), nil)
+		}
+	case r.socket != nil || r.busy || unread >= idleBufferBytes:
+		r.usePooled()
+	default:
+		if r.small == nil {
+			r.small = make([]byte, idleBufferBytes)
+		}
+		r.moveTo(r.small, nil)
+	}
+	if r.socket != nil {
+		if err := r.socket.Read(r.readSocket); err != nil {
+			r.err = err
+		}
+		return
+	}
+	var count int
+	count, r.err = r.source.Read(r.buffer[r.end:])
+	r.end += count
+	r.busy = r.end == len(r.buffer)
+}
+
+// tryRead reports false to wait until the socket is readable.
+func (r *Reader) tryRead(fd uintptr) bool {
+	if r.end == len(r.buffer) {
+		r.usePooled()
+	}
+	count, err := syscall.Read(int(fd), r.buffer[r.end:])
+	for errors.Is(err, syscall.EINTR) {
+		count, err = syscall.Read(int(fd), r.buffer[r.end:])
+	}
+	switch {
+	case errors.Is(err, syscall.EAGAIN):
+		if unread := r.end - r.start; unread < idleBufferBytes {
+			r.moveTo(make([]byte, unread), nil)
+		}
+		return false
+	case err != nil:
+		r.err = os.NewSyscallError("read", err)
+	case count == 0:
+		r.err = io.EOF
+	default:
+		r.end += count
+	}
+	return true
+}
+
+func (r *Reader) usePooled() {
+	pooled := r.pooled
+	if pooled == nil {
+		pooled = readBuffers.Get().(*[pooledBufferBytes]byte)
+	}
+	r.moveTo(pooled[:], pooled)
+}
+
+// moveTo puts the unread bytes at the start of buffer, which may be the present one.
+func (r *Reader) moveTo(buffer []byte, pooled *[pooledBufferBytes]byte) {
+	r.start, r.end = 0, copy(buffer, r.buffer[r.start:r.end])
+	if r.pooled != nil && r.pooled != pooled {
+		readBuffers.Put(r.pooled)
+	}
+	r.buffer, r.pooled = buffer, pooled
+}
