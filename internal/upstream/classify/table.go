@@ -1,0 +1,114 @@
+// Package classify decides what a delivery from an upstream broker is for:
+// which routes take it, and whether it is a replay for a removed filter. It
+// does no I/O.
+package classify
+
+import (
+	"holdfast/internal/topictree"
+	"holdfast/router"
+)
+
+// Policy says what becomes of a replay.
+type Policy int
+
+// The replay policies.
+const (
+	// Hold leaves a replay unacknowledged.
+	Hold Policy = iota
+	// Drain sends it through its recorded routes.
+	Drain
+	// Park makes a dead letter of it.
+	Park
+	// Pass is for a session that ends with its connection: nothing is a replay,
+	// and what was under way at a removal takes its old routes.
+	Pass
+)
+
+// Filter is one exact filter that the broker may deliver for.
+type Filter struct {
+	Filter string
+	// ID is its Subscription Identifier, or 0.
+	ID uint32
+	// Routes are the wanted routes or, once Removed, the recorded ones.
+	Routes  []router.Route
+	Removed bool
+	// Barrier marks a filter that exists only to bring markers back.
+	Barrier bool
+}
+
+// Table indexes a session's filters. It is immutable, so that a connection's
+// reader can use it without a lock.
+type Table struct {
+	policy Policy
+	// identified means that live traffic carries Subscription Identifiers.
+	identified bool
+	byID       map[uint32]*Filter
+	byTopic    topictree.Filters[*[]*Filter]
+	// barrierTopics are where markers travel, now or under an earlier config.
+	barrierTopics map[string]bool
+}
+
+// NewTable keeps the filters, which must not change afterwards. Identified
+// says whether this connection subscribes with Subscription Identifiers.
+func NewTable(filters []Filter, policy Policy, barrierTopic string, identified bool) *Table {
+	t := &Table{
+		policy:        policy,
+		identified:    identified,
+		byID:          make(map[uint32]*Filter, len(filters)),
+		barrierTopics: map[string]bool{barrierTopic: true},
+	}
+	for i := range filters {
+		filter := &filters[i]
+		if filter.Barrier {
+			t.barrierTopics[filter.Filter] = true
+			continue
+		}
+		if filter.ID != 0 {
+			t.byID[filter.ID] = filter
+		}
+		_, inner := router.SplitShare(filter.Filter)
+		sameTopics, ok := t.byTopic.Get(inner)
+		if !ok {
+			sameTopics = new([]*Filter)
+			t.byTopic.Set(inner, sameTopics)
+		}
+		*sameTopics = append(*sameTopics, filter)
+	}
+	return t
+}
+
+// identify appends the filters that the identifiers name. An adopted session
+// can hold another program's identifiers, so one counts as ours only if its
+// filter matches the topic.
+func (t *Table) identify(found []*Filter, topic string, ids []uint32) []*Filter {
+	for _, id := range ids {
+		if filter := t.byID[id]; filter != nil && router.Match(filter.Filter, topic) {
+			found = append(found, filter)
+		}
+	}
+	return found
+}
+
+func (t *Table) match(found []*Filter, topic string) []*Filter {
+	t.byTopic.Match(topic, func(filters *[]*Filter) bool {
+		found = append(found, *filters...)
+		return true
+	})
+	return found
+}
+
+// standIn finds a wanted route that does with the topic what a recorded one did.
+func (t *Table) standIn(recorded router.Route, topic string) (route router.Route, found bool) {
+	t.byTopic.Match(topic, func(filters *[]*Filter) bool {
+		for _, filter := range *filters {
+			for _, wanted := range filter.Routes {
+				better := !found || wanted.Name == recorded.Name
+				if better && !filter.Removed && wanted.SameDelivery(recorded) {
+					route, found = wanted, true
+				}
+			}
+		}
+		return true
+	})
+	return route, found
+}
