@@ -1,0 +1,5 @@
+package lease
+
+import "golang.org/x/sys/unix"
+
+const clockThroughSuspend = unix.CLOCK_BOOTTIME

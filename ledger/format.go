@@ -1,0 +1,142 @@
+package ledger
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"holdfast/router"
+)
+
+const formatVersion = 1
+
+// storedRecord is a record as JSON in the store, or the forwarding note that
+// a move leaves in its place. The stored types are apart from the exported
+// ones so that neither can change the other by accident.
+type storedRecord struct {
+	Version int `json:"version"`
+	Identity
+	MovedTo            *Identity      `json:"moved_to,omitempty"`
+	Session            string         `json:"session,omitempty"`
+	Mode               string         `json:"mode,omitempty"`
+	ExpirySeconds      uint32         `json:"expiry_seconds,omitempty"`
+	LastSubscriptionID uint32         `json:"last_subscription_id,omitempty"`
+	Filters            []storedFilter `json:"filters,omitempty"`
+}
+
+type storedFilter struct {
+	Filter         string        `json:"filter"`
+	State          State         `json:"state"`
+	SubscriptionID uint32        `json:"subscription_id"`
+	Seeded         bool          `json:"seeded,omitempty"`
+	UnsubackCode   *byte         `json:"unsuback_code,omitempty"`
+	Routes         []storedRoute `json:"routes,omitempty"`
+}
+
+type storedRoute struct {
+	Name        string `json:"name"`
+	From        string `json:"from"`
+	To          string `json:"to"`
+	QoS         byte   `json:"qos"`
+	StripPrefix string `json:"strip_prefix,omitempty"`
+	AddPrefix   string `json:"add_prefix,omitempty"`
+	ParkUnheard bool   `json:"park_unheard,omitempty"`
+}
+
+// encode refuses what decode would, so that no write can make a record unreadable.
+func encode(r Record) ([]byte, error) {
+	if err := r.validate(); err != nil {
+		return nil, err
+	}
+	stored := storedRecord{
+		Version: formatVersion, Identity: r.Identity, Session: r.Session, Mode: r.Mode,
+		ExpirySeconds:      uint32(min(max(r.Expiry/time.Second, 0), 1<<32-1)),
+		LastSubscriptionID: r.LastSubscriptionID,
+	}
+	for _, f := range r.Filters {
+		filter := storedFilter{Filter: f.Filter, State: f.State, SubscriptionID: f.SubscriptionID, Seeded: f.Seeded}
+		if f.Unsubscribed {
+			filter.UnsubackCode = &f.UnsubackCode
+		}
+		for _, route := range f.Routes {
+			filter.Routes = append(filter.Routes, storedRoute{
+				Name: route.Name, From: route.From, To: route.To, QoS: route.QoS,
+				StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix, ParkUnheard: route.ParkUnheard,
+			})
+		}
+		stored.Filters = append(stored.Filters, filter)
+	}
+	return json.Marshal(stored)
+}
+
+func encodeMoved(from, to Identity) ([]byte, error) {
+	return json.Marshal(storedRecord{Version: formatVersion, Identity: from, MovedTo: &to})
+}
+
+// decode returns a *MovedError for a forwarding note.
+func decode(data []byte) (Record, error) {
+	var stored storedRecord
+	err := json.Unmarshal(data, &stored)
+	switch {
+	case stored.Version > formatVersion: // before err: a newer format may have other types
+		return Record{}, fmt.Errorf("it has format %d and this Holdfast reads only %d: run the newer Holdfast that wrote it", stored.Version, formatVersion)
+	case err != nil:
+		return Record{}, fmt.Errorf("it is damaged: %w", err)
+	case stored.Version != formatVersion:
+		return Record{}, errors.New("it is damaged: it has no format version")
+	case stored.MovedTo != nil:
+		return Record{}, &MovedError{From: stored.Identity, To: *stored.MovedTo}
+	}
+	r := Record{
+		Identity: stored.Identity, Session: stored.Session, Mode: stored.Mode,
+		Expiry:             time.Duration(stored.ExpirySeconds) * time.Second,
+		LastSubscriptionID: stored.LastSubscriptionID,
+	}
+	for _, filter := range stored.Filters {
+		r.Filters = append(r.Filters, filter.load())
+	}
+	if err := r.validate(); err != nil {
+		return Record{}, fmt.Errorf("it is damaged: %w", err)
+	}
+	return r, nil
+}
+
+func (s storedFilter) load() Filter {
+	f := Filter{Filter: s.Filter, State: s.State, SubscriptionID: s.SubscriptionID, Seeded: s.Seeded}
+	if s.UnsubackCode != nil {
+		f.Unsubscribed, f.UnsubackCode = true, *s.UnsubackCode
+	}
+	for _, route := range s.Routes {
+		f.Routes = append(f.Routes, router.Route{
+			Name: route.Name, From: route.From, To: route.To, Filter: s.Filter, QoS: route.QoS,
+			StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix, ParkUnheard: route.ParkUnheard,
+		})
+	}
+	return f
+}
+
+func (r *Record) validate() error {
+	if r.Broker == "" || r.ClientID == "" {
+		return errors.New("the broker or the client ID is missing")
+	}
+	used := make(map[uint32]bool, len(r.Filters))
+	for i, f := range r.Filters {
+		if err := router.ValidateFilter(f.Filter); err != nil {
+			return fmt.Errorf("filter %q: %w", f.Filter, err)
+		}
+		switch id := f.SubscriptionID; {
+		case i > 0 && r.Filters[i-1].Filter >= f.Filter:
+			return fmt.Errorf("filter %q is repeated or out of order", f.Filter)
+		case !slices.Contains([]State{Pending, Active, Retiring, Retired}, f.State):
+			return fmt.Errorf("filter %q has the unknown state %q", f.Filter, f.State)
+		case id == 0 || id > min(r.LastSubscriptionID, maxSubscriptionID) || used[id]:
+			return fmt.Errorf("filter %q cannot have Subscription Identifier %d", f.Filter, id)
+		case f.QoS() > 2:
+			return fmt.Errorf("filter %q has a route with QoS %d", f.Filter, f.QoS())
+		}
+		used[f.SubscriptionID] = true
+	}
+	return nil
+}
