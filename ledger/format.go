@@ -31,6 +31,7 @@ type storedFilter struct {
 	State          State         `json:"state"`
 	SubscriptionID uint32        `json:"subscription_id"`
 	Seeded         bool          `json:"seeded,omitempty"`
+	Barrier        bool          `json:"barrier,omitempty"`
 	UnsubackCode   *byte         `json:"unsuback_code,omitempty"`
 	Routes         []storedRoute `json:"routes,omitempty"`
 }
@@ -56,7 +57,7 @@ func encode(r Record) ([]byte, error) {
 		LastSubscriptionID: r.LastSubscriptionID,
 	}
 	for _, f := range r.Filters {
-		filter := storedFilter{Filter: f.Filter, State: f.State, SubscriptionID: f.SubscriptionID, Seeded: f.Seeded}
+		filter := storedFilter{Filter: f.Filter, State: f.State, SubscriptionID: f.SubscriptionID, Seeded: f.Seeded, Barrier: f.Barrier}
 		if f.Unsubscribed {
 			filter.UnsubackCode = &f.UnsubackCode
 		}
@@ -104,7 +105,7 @@ func decode(data []byte) (Record, error) {
 }
 
 func (s storedFilter) load() Filter {
-	f := Filter{Filter: s.Filter, State: s.State, SubscriptionID: s.SubscriptionID, Seeded: s.Seeded}
+	f := Filter{Filter: s.Filter, State: s.State, SubscriptionID: s.SubscriptionID, Seeded: s.Seeded, Barrier: s.Barrier}
 	if s.UnsubackCode != nil {
 		f.Unsubscribed, f.UnsubackCode = true, *s.UnsubackCode
 	}

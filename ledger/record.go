@@ -56,6 +56,9 @@ type Filter struct {
 	Routes []router.Route
 	// Seeded is set while an operator's word is the only reason for the entry.
 	Seeded bool
+	// Barrier marks the subscription to a barrier topic, which has no route and
+	// is recorded as retired from the start.
+	Barrier bool
 	// Unsubscribed is set once the broker has answered an UNSUBSCRIBE with
 	// UnsubackCode. A success is kept, since any repeat is answered with 0x11.
 	Unsubscribed bool
@@ -158,6 +161,15 @@ func (r *Record) Seed(filters ...string) error {
 	return nil
 }
 
+// AddBarrier records the subscription to a barrier topic, unless that filter
+// is recorded already.
+func (r *Record) AddBarrier(topic string) error {
+	if r.Find(topic) != nil {
+		return nil
+	}
+	return r.add(Filter{Filter: topic, State: Retired, Barrier: true})
+}
+
 // ErrNotDisproved is Forget's refusal of a seeded filter that the broker may have had.
 var ErrNotDisproved = errors.New("the broker has not said that it never had this filter")
 
@@ -171,7 +183,7 @@ func (r *Record) Forget(filter string, force bool) error {
 	}
 	switch f := r.Filters[i]; {
 	case !f.Seeded:
-		return fmt.Errorf("filter %q was subscribed for a route, so the broker may hold messages for it: remove the route and let the filter retire", filter)
+		return fmt.Errorf("filter %q was subscribed by Holdfast, not just seeded, so the broker may hold messages for it: remove its route and let it retire", filter)
 	case force:
 	case !f.Unsubscribed:
 		return fmt.Errorf("filter %q: %w: it has not answered an UNSUBSCRIBE for it yet", filter, ErrNotDisproved)
