@@ -1,0 +1,128 @@
+package machine
+
+import (
+	"time"
+
+	"holdfast/ledger"
+)
+
+const (
+	firstRedialDelay = 100 * time.Millisecond
+	maxRedialDelay   = 5 * time.Second
+	// A connection that ends sooner than this counts as a failed attempt. Some
+	// brokers show a takeover by another client only as a quick close.
+	stableAfter = 2 * time.Second
+)
+
+// Facts are what CONNACK said.
+type Facts struct {
+	SessionPresent                 bool
+	Identifiers, Shared, Wildcards bool
+}
+
+// link is what outlives a connection.
+type link struct {
+	failures int
+	dialAt   time.Time
+	err      error
+}
+
+type connection struct {
+	Facts
+	number           uint64
+	since            time.Time
+	serving, closing bool
+	// granted holds the subscriptions that were granted in full, and
+	// unsubscribed the filters that the broker has confirmed it does not have.
+	granted      map[string]Subscription
+	unsubscribed map[string]bool
+}
+
+// live reports whether there is a connection that is fit for requests.
+func (m *Machine) live() bool { return m.conn != nil && m.conn.serving && !m.conn.closing }
+
+// Reconnect ends the present connection in good order, and dials at once.
+func (m *Machine) Reconnect() {
+	m.link.failures, m.link.dialAt = 0, time.Time{}
+	if m.conn != nil {
+		m.conn.closing = true
+	}
+}
+
+func (m *Machine) connect(now time.Time) Action {
+	switch {
+	case m.conn != nil && !m.conn.serving:
+		m.conn.serving = true
+		return Serve{}
+	case m.conn != nil || !m.book.loaded || m.book.moved != nil || m.task.keepsOffline():
+		return nil
+	case !m.due(m.link.dialAt, now):
+		return nil
+	}
+	last := m.task.in(ending)
+	return Dial{CleanStart: m.settings.Ephemeral || last || m.task.in(cleaning), Last: m.settings.Ephemeral || last}
+}
+
+// DialFailed reports that Dial gave no connection.
+func (m *Machine) DialFailed(now time.Time, err error) {
+	m.counters.DialFailures++
+	m.backOff(now, err)
+}
+
+func (m *Machine) backOff(now time.Time, err error) {
+	m.link.err = err
+	m.link.dialAt = now.Add(m.options.Jitter(doubled(firstRedialDelay, m.link.failures, maxRedialDelay)))
+	m.link.failures++
+}
+
+func doubled(first time.Duration, times int, limit time.Duration) time.Duration {
+	return min(first<<min(times, 16), limit)
+}
+
+// Connected reports the result of Dial, and whether the broker has lost a
+// session that the ledger knows of.
+func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost bool) {
+	m.counters.Connections++
+	m.link.err, m.table = nil, nil
+	m.conn = &connection{
+		Facts: facts, number: m.counters.Connections, since: now, closing: m.standby(),
+		granted: map[string]Subscription{}, unsubscribed: map[string]bool{},
+	}
+	m.subscribing.retryNow()
+	m.unsubscribing.retryNow()
+	b := &m.book
+	switch {
+	case m.standby():
+	case dial.CleanStart:
+		b.forgetEdits()
+		b.empty, b.create = true, !b.found
+		m.cleanStarted(dial)
+	case b.found && !facts.SessionPresent:
+		m.counters.SessionsLost++
+		for _, filter := range b.record.InState(ledger.Active) {
+			b.mark(filter, ledger.Pending)
+		}
+		return true
+	case b.found || b.create:
+	case facts.SessionPresent:
+		m.halt = &halt{reason: ReasonBaselineRequired}
+		m.finishTask(ErrNoBaseline)
+	default:
+		b.create, b.stale = true, true
+	}
+	return false
+}
+
+// Disconnected reports that the connection is over, after Hangup or by itself.
+func (m *Machine) Disconnected(now time.Time, err error) {
+	if now.Sub(m.conn.since) >= stableAfter {
+		m.link.failures = 0
+	}
+	if !m.conn.closing {
+		m.backOff(now, err)
+	}
+	m.conn, m.table, m.migration.window = nil, nil, nil
+	if m.task != nil {
+		m.task.window, m.task.offlineSince = nil, now
+	}
+}

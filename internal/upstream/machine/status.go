@@ -1,0 +1,176 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"holdfast/internal/admin"
+	"holdfast/ledger"
+)
+
+// The states of a session.
+const (
+	StateStandby     = "standby"
+	StateConnecting  = "connecting"
+	StateReconciling = "reconciling"
+	StateVerifying   = "verifying"
+	StateFull        = "full"
+	StateTerminal    = "terminal"
+)
+
+// Reasons in a session's status. The first two are terminal, and the others are retried.
+const (
+	ReasonMigrationRequired = "migration_required"
+	ReasonBaselineRequired  = "baseline_required"
+	ReasonStoreUnavailable  = "store_unavailable"
+	ReasonLedgerMoved       = "ledger_moved"
+	ReasonConnectionFailed  = "connection_failed"
+	ReasonFilterRefused     = "filter_refused"
+	ReasonQoSLowered        = "qos_lowered"
+	ReasonUnsubscribeFailed = "unsubscribe_failed"
+	ReasonReconcileTimeout  = "reconcile_timeout"
+	ReasonRetired           = "retired"
+)
+
+func isOutage(err error) bool {
+	_, moved := errors.AsType[*ledger.MovedError](err)
+	return err != nil && !moved && !errors.Is(err, ledger.ErrNoRecord)
+}
+
+// State returns the session's state and the readiness level that it allows.
+func (m *Machine) State() (string, admin.Level) {
+	switch {
+	case m.halt != nil && m.conn == nil:
+		return StateTerminal, admin.LevelRunning
+	case m.halt != nil: // terminal is shown only once the last UNSUBACKs are recorded
+		return StateReconciling, admin.LevelRunning
+	case m.retired || m.standby():
+		return StateStandby, admin.LevelRunning
+	case !m.live():
+		return StateConnecting, admin.LevelRunning
+	case !m.subscribed():
+		return StateReconciling, admin.LevelConnected
+	case m.migration.window != nil:
+		return StateVerifying, admin.LevelSubscribed
+	case !m.book.found || m.unsaved() || !m.migrated() || m.tombstonesOwed() || m.task != nil && m.task.Kind != Verify:
+		return StateReconciling, admin.LevelSubscribed
+	}
+	return StateFull, admin.LevelFull
+}
+
+func (m *Machine) subscribed() bool {
+	for filter := range m.wanted {
+		if f := m.book.record.Find(filter); f == nil || m.conn.granted[filter] != m.subscription(f) {
+			return false
+		}
+	}
+	return true
+}
+
+// tombstonesOwed reports whether a retired filter still awaits its first
+// UNSUBSCRIBE on this connection.
+func (m *Machine) tombstonesOwed() bool {
+	return slices.ContainsFunc(m.lingering(), func(filter string) bool {
+		return m.unsubscribing[filter] == nil && !m.book.record.Find(filter).Barrier
+	})
+}
+
+// Trouble returns why the session is not simply running, and what to do about it.
+func (m *Machine) Trouble() (reason, advice string) {
+	storeErr := m.book.saveErr
+	if storeErr == nil {
+		storeErr = m.book.loadErr
+	}
+	switch {
+	case m.halt != nil:
+		return m.halt.reason, m.halt.advice(m.settings.Name)
+	case m.retired:
+		return ReasonRetired, "Remove the session and its routes from the config, then reload."
+	case m.book.moved != nil:
+		return ReasonLedgerMoved, m.book.moved.Error()
+	case storeErr != nil:
+		return ReasonStoreUnavailable, fmt.Sprintf("No filter changes until the ledger works again: %v", storeErr)
+	case m.standby():
+		return "", ""
+	}
+	for _, failed := range []failures{m.subscribing, m.unsubscribing} {
+		for _, filter := range slices.Sorted(maps.Keys(failed)) {
+			if f := failed[filter]; m.worthNaming(filter, f) {
+				return f.reason, fmt.Sprintf("Filter %q: %s. It is retried; check what the broker allows this client.", filter, f.problem)
+			}
+		}
+	}
+	switch {
+	case m.link.err != nil:
+		return ReasonConnectionFailed, fmt.Sprintf("Retrying: %v", m.link.err)
+	case m.migration.timedOut:
+		return ReasonReconcileTimeout, fmt.Sprintf("No quiet window within reconcile_timeout, so %s stays retiring and is watched again. "+
+			"A deep backlog needs only time; see runbooks/managed-filter-migration.md.", quote(m.retiring()))
+	}
+	return "", ""
+}
+
+// worthNaming leaves out a barrier, whose absence proves nothing, and the
+// problems of a connection that a plain outage has ended.
+func (m *Machine) worthNaming(filter string, f *failure) bool {
+	recorded := m.book.record.Find(filter)
+	return recorded != nil && !recorded.Barrier && (m.conn != nil || f.cuts > 0 && m.link.failures <= f.cuts)
+}
+
+func (h *halt) advice(session string) string {
+	switch {
+	case h.reason == ReasonBaselineRequired:
+		return fmt.Sprintf("The broker holds a session for this client ID, and the ledger does not know its filters. "+
+			"Attest them with `holdfast ledger seed %s FILTER...`; see runbooks/baseline-required.md.", session)
+	case h.wouldDiscard:
+		return fmt.Sprintf("The ledger has %s for this client ID, and an ephemeral session's clean start would discard their messages. "+
+			"Restore the old configuration and run `holdfast session retire %s` first; see runbooks/session-retire.md.", quote(h.filters), session)
+	}
+	return fmt.Sprintf("The broker replayed a message for the removed filter %s, and it was left unacknowledged. "+
+		"The old configuration must be restored to drain it, or run `holdfast migrate drain %s`; see runbooks/managed-filter-migration.md.",
+		quote(h.filters), session)
+}
+
+func quote(filters []string) string {
+	const most = 5
+	if len(filters) > most {
+		return fmt.Sprintf("%s and %d more", quote(filters[:most]), len(filters)-most)
+	}
+	return `"` + strings.Join(filters, `", "`) + `"`
+}
+
+// Filters describes the recorded filters, and the wanted ones that are not recorded yet.
+func (m *Machine) Filters() []admin.FilterStatus {
+	filters := []admin.FilterStatus{}
+	for _, f := range m.book.record.Filters {
+		if f.Barrier && m.wanted[f.Filter] == nil {
+			continue
+		}
+		status := admin.FilterStatus{Filter: f.Filter, State: string(f.State)}
+		if f.Unsubscribed {
+			status.UnsubackCode = fmt.Sprintf("0x%02x", f.UnsubackCode)
+		}
+		for _, failed := range []*failure{m.subscribing[f.Filter], m.unsubscribing[f.Filter]} {
+			if failed != nil {
+				status.Problem = failed.problem
+			}
+		}
+		filters = append(filters, status)
+	}
+	for filter := range m.wanted {
+		if m.book.record.Find(filter) == nil {
+			filters = append(filters, admin.FilterStatus{Filter: filter, State: string(ledger.Pending)})
+		}
+	}
+	slices.SortFunc(filters, func(a, b admin.FilterStatus) int { return strings.Compare(a.Filter, b.Filter) })
+	return filters
+}
+
+// Terminal reports whether the session has stopped, or is stopping, for an operator.
+func (m *Machine) Terminal() bool { return m.halt != nil }
+
+// Retired reports whether Retire has finished.
+func (m *Machine) Retired() bool { return m.retired }
