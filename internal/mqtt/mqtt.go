@@ -93,7 +93,8 @@ type Decoder struct {
 	Version Version
 	// FromServer is set by a client. It allows Subscription Identifiers in
 	// PUBLISH, and reason codes that the specification does not list for a
-	// packet, which real brokers send.
+	// packet, which real brokers send. A message's illegal response topic or
+	// payload format is then left out rather than refused.
 	FromServer bool
 	// AllowInvalidUTF8 lets topics, filters and client IDs hold any byte but NUL.
 	AllowInvalidUTF8 bool

@@ -103,8 +103,8 @@ func (l *propertyList) next(f *fields, p *property) bool {
 	if len(f.rest) < l.after {
 		f.malformed("", "has a property that runs past the list's end")
 	}
-	f.checkProperty(p)
 	p.encoded = start[:len(start)-len(f.rest)]
+	f.checkProperty(p)
 	return f.err == nil
 }
 
@@ -123,9 +123,7 @@ func (f *fields) propertyValue(p *property) {
 	case idUser:
 		p.key, p.text = f.text(), f.text()
 	default:
-		if p.number = uint32(f.byte()); p.number > 1 {
-			f.illegal("", fmt.Sprintf("has property 0x%02X with a value other than 0 or 1", p.id))
-		}
+		p.number = uint32(f.byte())
 	}
 }
 
@@ -141,7 +139,25 @@ func (f *fields) checkProperty(p *property) {
 		}
 	case idResponseTopic:
 		if p.text == "" || hasWildcard(p.text) {
-			f.illegal("MQTT-3.3.2-14", "has a response topic that is empty or holds a wildcard")
+			f.badMessageProperty(p, "MQTT-3.3.2-14", "has a response topic that is empty or holds a wildcard")
+		}
+	case idPayloadFormat:
+		if p.number > 1 {
+			f.badMessageProperty(p, "", "has an unknown payload format")
+		}
+	case idRequestProblem, idRequestResponse, idMaximumQoS, idRetainAvailable, idWildcardAvailable, idSubIDAvailable, idSharedAvailable:
+		if p.number > 1 {
+			f.illegal("", fmt.Sprintf("has property 0x%02X with a value other than 0 or 1", p.id))
 		}
 	}
+}
+
+// badMessageProperty leaves the property out if a server relayed it. Brokers
+// pass these on unchecked, and would replay the message after every disconnect.
+func (f *fields) badMessageProperty(p *property, clause, detail string) {
+	if f.FromServer {
+		p.encoded = nil
+		return
+	}
+	f.illegal(clause, detail)
 }

@@ -40,6 +40,7 @@ type Reader struct {
 	// Any other source waits on small, unless its last read filled the buffer.
 	small []byte
 	busy  bool
+	keep  bool
 }
 
 // NewReader reads packets of up to maxPacketBytes; 0 means MQTT's own limit.
@@ -61,6 +62,10 @@ func (r *Reader) SetMaxPacketBytes(limit int) {
 	}
 	r.maxPacketBytes = limit
 }
+
+// KeepBuffer makes a source other than a TCP connection wait on a full-sized
+// buffer, which saves a read per batch where connections are few.
+func (r *Reader) KeepBuffer() { r.keep = true }
 
 // Fill blocks until Next has a frame. It returns the source's error, or an
 // *Error for a bad or oversized header, once the frames before it are taken.
@@ -112,7 +117,7 @@ func (r *Reader) read(frameBytes int) {
 		if r.end == len(r.buffer) {
 			r.moveTo(make([]byte, min(2*unread, frameBytes)), nil)
 		}
-	case r.socket != nil || r.busy || unread >= idleBufferBytes:
+	case r.socket != nil || r.busy || r.keep || unread >= idleBufferBytes:
 		r.usePooled()
 	default:
 		if r.small == nil {
