@@ -1,0 +1,131 @@
+package listener
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+const (
+	maxUpgradeBytes = 32 << 10
+	goodbyeTimeout  = time.Second
+)
+
+var acceptOptions = &websocket.AcceptOptions{
+	Subprotocols: []string{"mqtt", "mqttv3.1"}, // [MQTT-6.0.0-4]
+	// Pages of any origin may connect, as with other brokers: MQTT clients
+	// authenticate in CONNECT, not with the browser's cookies.
+	InsecureSkipVerify: true,
+}
+
+// webSocketConn is the byte stream inside a WebSocket, on any URL path.
+// Deadlines are those of the connection below, so that a read that times out
+// still leaves room to write a DISCONNECT.
+type webSocketConn struct {
+	net.Conn
+
+	upgrade    sync.Once
+	upgradeErr error
+	stream     net.Conn
+	upgraded   atomic.Bool
+}
+
+func (c *webSocketConn) Read(p []byte) (int, error) {
+	if c.upgrade.Do(c.handshake); c.upgradeErr != nil {
+		return 0, c.upgradeErr
+	}
+	return c.stream.Read(p)
+}
+
+func (c *webSocketConn) Write(p []byte) (int, error) {
+	if c.upgrade.Do(c.handshake); c.upgradeErr != nil {
+		return 0, c.upgradeErr
+	}
+	return c.stream.Write(p)
+}
+
+// Close sends a close frame, without waiting for the peer's.
+func (c *webSocketConn) Close() error {
+	if !c.upgraded.Load() {
+		return c.Conn.Close()
+	}
+	_ = c.SetWriteDeadline(time.Now().Add(goodbyeTimeout))
+	_ = c.SetReadDeadline(time.Now())
+	_ = c.stream.Close() // it closes the connection below, then reports the missing answer
+	return nil
+}
+
+func (c *webSocketConn) handshake() {
+	reader := bufio.NewReader(io.LimitReader(c.Conn, maxUpgradeBytes))
+	first, err := reader.Peek(1)
+	if err != nil {
+		c.upgradeErr = err
+		return
+	}
+	if first[0] < 'A' || first[0] > 'Z' { // MQTT or TLS, which would wait for an answer
+		c.upgradeErr = errors.New("the client did not start with HTTP, and this listener needs WebSocket")
+		return
+	}
+	request, err := http.ReadRequest(reader)
+	if err != nil {
+		c.upgradeErr = withoutRequestText(err)
+		return
+	}
+	response := &upgradeResponse{conn: c.Conn, reader: reader, header: http.Header{}}
+	socket, err := websocket.Accept(response, request, acceptOptions)
+	if err != nil {
+		response.body.WriteString("This port serves MQTT over WebSocket.\n")
+		_ = response.send()
+		c.upgradeErr = errors.New("the HTTP request is not a WebSocket upgrade")
+		return
+	}
+	// A text frame ends the connection [MQTT-6.0.0-1].
+	c.stream = websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
+	c.upgraded.Store(true)
+}
+
+// withoutRequestText keeps the URL and the headers, which can hold tokens, out of logs.
+func withoutRequestText(err error) error {
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return err
+	}
+	return fmt.Errorf("the WebSocket upgrade is not an HTTP request of at most %d bytes", maxUpgradeBytes)
+}
+
+// upgradeResponse is as much of an HTTP server as websocket.Accept needs.
+type upgradeResponse struct {
+	conn   net.Conn
+	reader *bufio.Reader
+	status int
+	header http.Header
+	body   bytes.Buffer
+}
+
+func (r *upgradeResponse) Header() http.Header         { return r.header }
+func (r *upgradeResponse) WriteHeader(status int)      { r.status = status }
+func (r *upgradeResponse) Write(p []byte) (int, error) { return r.body.Write(p) }
+
+// Hijack hands the reader over. Accept points it back at the connection, past the size limit.
+func (r *upgradeResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return r.conn, bufio.NewReadWriter(r.reader, bufio.NewWriter(r.conn)), r.send()
+}
+
+func (r *upgradeResponse) send() error {
+	var out bytes.Buffer
+	fmt.Fprintf(&out, "HTTP/1.1 %d %s\r\n", r.status, http.StatusText(r.status))
+	_ = r.header.Write(&out)
+	out.WriteString("\r\n")
+	out.Write(r.body.Bytes())
+	_, err := r.conn.Write(out.Bytes())
+	return err
+}
