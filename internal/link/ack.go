@@ -1,0 +1,102 @@
+package link
+
+import (
+	"errors"
+	"math"
+
+	"holdfast/internal/mqtt"
+)
+
+// maxReplies bounds what a broker that does not read can make the reader queue.
+const maxReplies = 4 * math.MaxUint16
+
+var (
+	errForeignAck = errors.New("the acknowledgement belongs to another connection")
+	errAckOrder   = errors.New("deliveries must be acknowledged once each, in order")
+	errNotReading = errors.New("the broker keeps sending but does not read our replies")
+)
+
+// inbound is the state of the broker's deliveries. Conn.mu guards it.
+type inbound struct {
+	// delivered and acknowledged count those above QoS 0.
+	delivered, acknowledged uint64
+	// unreleased holds the QoS 2 packet IDs that await PUBREL: true once PUBREC is queued.
+	// It ends with the connection. A delivery whose PUBREC was lost comes again, since
+	// remembering its ID could swallow a new message from a broker that lost its own state.
+	unreleased map[uint16]bool
+}
+
+// Ack queues a PUBACK or PUBREC for each delivery, and never blocks. The
+// deliveries must be the oldest unacknowledged ones of this connection, in order
+// [MQTT-4.6.0-2]; it stops at the first that is not. Zero values are skipped.
+func (c *Conn) Ack(acks []Ack) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.output.sealed {
+		return c.closedErr()
+	}
+	defer c.output.flush()
+	for _, ack := range acks {
+		switch {
+		case ack.conn == nil:
+			continue
+		case ack.conn != c:
+			return errForeignAck
+		case ack.sequence != c.inbound.acknowledged+1:
+			return errAckOrder
+		}
+		c.inbound.acknowledged++
+		packet := mqtt.Ack{Type: mqtt.PUBACK, PacketID: ack.packetID}
+		if ack.qos == 2 {
+			packet.Type = mqtt.PUBREC
+			c.inbound.unreleased[ack.packetID] = true
+		}
+		c.output.bytes = packet.Append(c.output.bytes, c.options.Version)
+	}
+	return nil
+}
+
+func (c *Conn) nextAck(p *mqtt.Publish) Ack {
+	if p.QoS == 0 {
+		return Ack{}
+	}
+	if p.QoS == 2 {
+		c.inbound.unreleased[p.PacketID] = false
+	}
+	c.inbound.delivered++
+	return Ack{conn: c, sequence: c.inbound.delivered, packetID: p.PacketID, qos: p.QoS}
+}
+
+// repeatsQoS2 swallows a QoS 2 message that is resent on a live connection [MQTT-4.3.3-10].
+func (c *Conn) repeatsQoS2(p *mqtt.Publish) (bool, error) {
+	if p.QoS != 2 || !p.Dup {
+		return false, nil
+	}
+	acknowledged, known := c.inbound.unreleased[p.PacketID]
+	if acknowledged {
+		return true, c.reply(mqtt.PUBREC, p.PacketID)
+	}
+	return known, nil
+}
+
+// onPubrel also completes an ID that it does not know, whose PUBREC went out on an earlier connection.
+func (c *Conn) onPubrel(frame mqtt.Frame) error {
+	release, err := c.decoder.Ack(frame)
+	if err != nil {
+		return err
+	}
+	delete(c.inbound.unreleased, release.PacketID)
+	return c.reply(mqtt.PUBCOMP, release.PacketID)
+}
+
+func (c *Conn) reply(t mqtt.Type, packetID uint16) error {
+	if c.output.sealed {
+		return nil
+	}
+	if c.output.replies++; c.output.replies > maxReplies {
+		return errNotReading
+	}
+	c.output.bytes = mqtt.Ack{Type: t, PacketID: packetID}.Append(c.output.bytes, c.options.Version)
+	c.output.flush()
+	return nil
+}

@@ -1,0 +1,134 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"holdfast/internal/mqtt"
+)
+
+const (
+	defaultTimeout  = 30 * time.Second
+	maxConnackBytes = 1 << 20
+	// window311 stands in for the Receive Maximum that 3.1.1 lacks.
+	window311 = 1024
+	// maxWindow keeps most packet IDs free, however much the broker allows.
+	maxWindow = 8192
+)
+
+// Dial connects and waits for the CONNACK. A refusal is a *BrokerError. The
+// context bounds only the call. Follow it with Start, and end the connection
+// with Disconnect or Close.
+func Dial(ctx context.Context, o Options) (*Conn, error) {
+	o.Version, o.Timeout = cmp.Or(o.Version, mqtt.V5), cmp.Or(o.Timeout, defaultTimeout)
+	if o.MayWrite == nil {
+		o.MayWrite = func() error { return nil }
+	}
+	if err := errors.Join(o.checkLengths(), o.MayWrite()); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, o.Timeout, fmt.Errorf("no answer within %s: %w", o.Timeout, context.DeadlineExceeded))
+	defer cancel()
+	stream, socket, err := openTransport(ctx, &o)
+	if err != nil {
+		return nil, err
+	}
+
+	c := newConn(o, stream, socket)
+	c.workers.Go(c.writeLoop)
+	stopWatching := context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })
+	err = c.control.connect()
+	if !stopWatching() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		c.end(err)
+		c.finish()
+		return nil, c.Err()
+	}
+	c.window = make(chan struct{}, c.granted.ReceiveMaximum)
+	c.workers.Go(c.readLoop)
+	go c.finish()
+	return c, nil
+}
+
+func (o *Options) checkLengths() error {
+	longest := max(len(o.ClientID), len(o.Username), len(o.Password))
+	if o.Will != nil {
+		longest = max(longest, len(o.Will.Topic), len(o.Will.Payload))
+	}
+	if longest > mqtt.MaxStringBytes {
+		return errors.New("the client ID, user name, password and will are limited to 65,535 bytes each")
+	}
+	return nil
+}
+
+func (o *Options) keepAliveSeconds() uint16 {
+	return uint16(min(wholeSeconds(o.KeepAlive), math.MaxUint16))
+}
+
+func (o *Options) sessionExpirySeconds() uint32 {
+	return uint32(min(wholeSeconds(o.SessionExpiry), math.MaxUint32))
+}
+
+// wholeSeconds rounds up, since 0 has a meaning of its own.
+func wholeSeconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
+
+// readConnack reads the broker's first packet and records what it grants.
+func (c *Conn) readConnack() (mqtt.Connack, error) {
+	frame, err := c.reader.ReadFrame()
+	if err != nil {
+		return mqtt.Connack{}, fmt.Errorf("no CONNACK (check the URL's scheme and port, and the protocol): %w", err)
+	}
+	if frame.Type != mqtt.CONNACK {
+		return mqtt.Connack{}, breach("MQTT-3.2.0-1", frame.Type.String()+" came before CONNACK")
+	}
+	connack, err := c.decoder.Connack(frame)
+	switch {
+	case err != nil:
+		return connack, err
+	case connack.Reason.Failed():
+		return connack, brokerError(mqtt.CONNACK, connack.Reason, &connack.Properties)
+	case connack.Properties.AuthMethod != nil: // Paho would call a handler that is not there
+		return connack, breach("MQTT-4.12.0-6", "CONNACK has an authentication method that we did not ask for")
+	case connack.SessionPresent && c.options.CleanStart:
+		return connack, breach("MQTT-3.2.2-2", "CONNACK reports a session after a clean start")
+	}
+	c.granted = grant(&c.options, &connack)
+	c.reader.SetMaxPacketBytes(mqtt.MaxPacketBytes)
+	return connack, nil
+}
+
+func grant(o *Options, connack *mqtt.Connack) Granted {
+	p := &connack.Properties
+	g := Granted{
+		SessionPresent: connack.SessionPresent,
+		SessionExpiry:  time.Duration(*cmp.Or(p.SessionExpirySeconds, new(o.sessionExpirySeconds()))) * time.Second,
+		KeepAlive:      time.Duration(*cmp.Or(p.ServerKeepAliveSeconds, new(o.keepAliveSeconds()))) * time.Second,
+		ReceiveMaximum: min(cmp.Or(int(p.ReceiveMaximum), maxWindow), maxWindow),
+		MaxPacketBytes: int(min(cmp.Or(p.MaximumPacketBytes, mqtt.MaxPacketBytes), mqtt.MaxPacketBytes)),
+		MaxQoS:         *cmp.Or(p.MaximumQoS, new(byte(2))),
+		Retain:         !p.NoRetain, Wildcards: !p.NoWildcards, SharedSubscriptions: !p.NoSharedSubscriptions,
+		SubscriptionIDs: !p.NoSubscriptionIDs,
+	}
+	if o.MaxSendBytes > 0 {
+		g.MaxPacketBytes = min(g.MaxPacketBytes, o.MaxSendBytes)
+	}
+	if o.Version != mqtt.V5 {
+		g.ReceiveMaximum, g.SubscriptionIDs = window311, false
+	}
+	return g
+}
+
+func brokerError(packet mqtt.Type, reason mqtt.Reason, p *mqtt.Properties) error {
+	return &BrokerError{Packet: packet, Reason: reason, Text: strings.TrimSpace(p.ReasonString + " " + p.ServerReference)}
+}
+
+func breach(clause, detail string) error {
+	return &mqtt.Error{Reason: mqtt.ProtocolError, Clause: clause, Detail: detail}
+}

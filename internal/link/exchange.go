@@ -1,0 +1,90 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"holdfast/internal/mqtt"
+)
+
+var errNoPacketID = errors.New("the broker has left 65,535 requests unanswered")
+
+// exchange is a packet of ours that awaits its answer.
+type exchange struct {
+	expects mqtt.Type
+	// token belongs to the outbox, when there is no onAnswer.
+	token uint64
+	// onAnswer is called once, with nil if the connection ends first. It must not block.
+	onAnswer func(*answer)
+}
+
+type answer struct {
+	reason mqtt.Reason
+	text   string
+}
+
+// exchanges hands out packet IDs. One stays taken until it is answered, even if
+// its caller has given up, so an answer never reaches a later packet. Conn.mu guards it.
+type exchanges struct {
+	open   map[uint16]exchange
+	lastID uint16
+}
+
+func (e *exchanges) begin(x exchange) (uint16, error) {
+	if len(e.open) == math.MaxUint16 {
+		return 0, errNoPacketID
+	}
+	for {
+		e.lastID++
+		if _, taken := e.open[e.lastID]; !taken && e.lastID != 0 {
+			e.open[e.lastID] = x
+			return e.lastID, nil
+		}
+	}
+}
+
+func (e *exchanges) settle(id uint16, by mqtt.Type) (exchange, bool) {
+	x, open := e.open[id]
+	if !open || x.expects != by {
+		return exchange{}, false
+	}
+	delete(e.open, id)
+	return x, true
+}
+
+func (e *exchanges) abandon() {
+	for _, x := range e.open {
+		if x.onAnswer != nil {
+			x.onAnswer(nil)
+		}
+	}
+	clear(e.open)
+}
+
+// reserve takes a packet ID for a packet that the caller then enqueues.
+func (c *Conn) reserve(x exchange) (uint16, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.output.sealed {
+		return 0, c.closedErr()
+	}
+	return c.exchanges.begin(x)
+}
+
+// awaitable returns an exchange and the function that waits for its answer.
+func (c *Conn) awaitable(expects mqtt.Type) (exchange, func(context.Context) (answer, error)) {
+	answered := make(chan *answer, 1)
+	wait := func(ctx context.Context) (answer, error) {
+		select {
+		case got := <-answered:
+			if got == nil {
+				return answer{reason: mqtt.UnspecifiedError}, c.closedErr()
+			}
+			return *got, nil
+		case <-ctx.Done():
+			return answer{reason: mqtt.UnspecifiedError}, ctx.Err()
+		}
+	}
+	return exchange{expects: expects, onAnswer: func(got *answer) { answered <- got }}, wait
+}

@@ -1,0 +1,138 @@
+// Package link is one connection to an upstream MQTT broker, over TCP, TLS or
+// WebSocket. It never reconnects: packet IDs and acknowledgements mean
+// something only on the connection that they came from.
+//
+// On MQTT 5, paho.golang sends CONNECT, SUBSCRIBE, UNSUBSCRIBE and DISCONNECT.
+// Messages, their acknowledgements and all of 3.1.1 use our own codec. One
+// goroutine reads and one writes, and the reader never waits for the writer.
+package link
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"holdfast/internal/mqtt"
+	"holdfast/router"
+)
+
+// Options describe one connection.
+type Options struct {
+	// URL has the scheme mqtt, mqtts, ws or wss. Credentials in it are ignored.
+	URL string
+	// TLS serves mqtts and wss; nil trusts the system's roots.
+	TLS *tls.Config
+	// Version is mqtt.V5, the default, or mqtt.V311.
+	Version mqtt.Version
+
+	ClientID, Username, Password string
+	CleanStart                   bool
+	// KeepAlive is in whole seconds; 0 sends no pings, unless the broker asks for them.
+	KeepAlive time.Duration
+	// Will is optional. Its properties and expiry are not sent.
+	Will *router.Message
+
+	// SessionExpiry and ReceiveMaximum apply to MQTT 5.
+	SessionExpiry  time.Duration
+	ReceiveMaximum int
+
+	// MaxSendBytes limits the packets that carry our messages, for a broker that
+	// does not announce its limit. 0 means none.
+	MaxSendBytes int
+	// MaxReceiveBytes marks larger deliveries as Oversize. The broker is not told,
+	// because it would drop them silently. 0 means no limit.
+	MaxReceiveBytes int
+
+	// Timeout bounds connecting, and a write that makes no progress. The default is 30 s.
+	Timeout time.Duration
+	// MayWrite, if set, is asked before every write to the socket. An error ends
+	// the connection with nothing more written.
+	MayWrite func() error
+}
+
+// Granted is what the broker's CONNACK says, with defaults filled in.
+type Granted struct {
+	SessionPresent bool
+	// SessionExpiry is what we asked for, unless the broker changed it.
+	SessionExpiry time.Duration
+	KeepAlive     time.Duration
+	// ReceiveMaximum is the most publishes that may be unacknowledged.
+	ReceiveMaximum int
+	// MaxPacketBytes is the lower of the broker's limit and Options.MaxSendBytes.
+	MaxPacketBytes int
+	MaxQoS         byte
+
+	Retain, Wildcards, SharedSubscriptions bool
+	// SubscriptionIDs is false on 3.1.1.
+	SubscriptionIDs bool
+}
+
+// Subscription is a filter to subscribe to.
+type Subscription struct {
+	Filter string
+	QoS    byte
+	// ID is the Subscription Identifier, or 0. It is left out if the broker has none.
+	ID uint32
+	// NoLocal is left out on a shared filter and on 3.1.1.
+	NoLocal bool
+}
+
+// Delivery is a message from the broker. Its topic may not be UTF-8, since
+// refusing the packet would only make the broker send it again.
+type Delivery struct {
+	Message router.Message
+	// SubscriptionIDs holds every identifier in the packet.
+	SubscriptionIDs []uint32
+	// Ack is the zero value at QoS 0.
+	Ack Ack
+	Dup bool
+	// Oversize means that the packet, which is whole, exceeds Options.MaxReceiveBytes.
+	Oversize bool
+}
+
+// Ack is the right to acknowledge one delivery, on its own connection. It may
+// be kept after the Delivery is gone.
+type Ack struct {
+	conn     *Conn
+	sequence uint64
+	packetID uint16
+	qos      byte
+}
+
+// Goodbye says how Disconnect leaves.
+type Goodbye struct {
+	// WithWill has the broker publish our will.
+	WithWill bool
+	// ExpireSession ends the session on MQTT 5. On 3.1.1 only a connection with CleanStart can.
+	ExpireSession bool
+}
+
+// ErrClosed is the error of a connection that we ended ourselves.
+var ErrClosed = errors.New("the connection is closed")
+
+// BrokerError is a refusal in a CONNACK or a PUBACK, or the broker's DISCONNECT.
+type BrokerError struct {
+	Packet mqtt.Type
+	Reason mqtt.Reason
+	// Text is the broker's own explanation, or the server that it points to.
+	Text string
+}
+
+func (e *BrokerError) Error() string {
+	what := "ended the connection"
+	switch e.Packet {
+	case mqtt.CONNACK:
+		what = "refused the connection"
+	case mqtt.PUBACK:
+		what = "refused the message"
+	}
+	return fmt.Sprintf("the broker %s: %s", what, explain(e.Reason, e.Text))
+}
+
+func explain(reason mqtt.Reason, text string) string {
+	if text == "" {
+		return reason.String()
+	}
+	return fmt.Sprintf("%s: %.200q", reason, text)
+}

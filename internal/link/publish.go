@@ -1,0 +1,182 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"holdfast/internal/mqtt"
+	"holdfast/outbox"
+	"holdfast/router"
+)
+
+var _ outbox.Link = (*Conn)(nil)
+
+// Window is the broker's Receive Maximum.
+func (c *Conn) Window() int { return c.granted.ReceiveMaximum }
+
+// Confirms yields the answers to Send, and is closed when the connection has ended.
+func (c *Conn) Confirms() <-chan []outbox.Confirm { return c.confirms }
+
+// Send queues a message at QoS 1 at most, lowered to what the broker supports,
+// and without its retain flag if the broker has no retained messages.
+func (c *Conn) Send(token uint64, m *router.Message) error {
+	p, err := c.packet(m)
+	if err != nil {
+		return err
+	}
+	if p.QoS > 0 && !c.tryWindow() {
+		// A Publish holds part of the window.
+		ctx, cancel := context.WithTimeoutCause(context.Background(), c.options.Timeout, outbox.ErrStalled)
+		defer cancel()
+		if err := c.awaitWindow(ctx); err != nil {
+			c.end(err)
+			return err
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.output.bytes) >= outputBytes && !c.output.sealed {
+		c.output.flush()
+		c.output.room.Wait()
+	}
+	err = c.appendPublish(&p, exchange{expects: mqtt.PUBACK, token: token})
+	if err == nil && p.QoS == 0 && m.QoS > 0 {
+		c.output.accepted = append(c.output.accepted, outbox.Confirm{Token: token})
+	}
+	return err
+}
+
+// Flush hands what Send has queued to the writer.
+func (c *Conn) Flush() error {
+	c.output.flush()
+	return c.Err()
+}
+
+// Publish sends one message as Send does, beside the outbox and within the same
+// window, and waits for its PUBACK if it gets one. A refusal is a *BrokerError
+// or an *outbox.Refusal.
+func (c *Conn) Publish(ctx context.Context, m *router.Message) error {
+	p, err := c.packet(m)
+	if err == nil && p.QoS > 0 {
+		err = c.awaitWindow(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	x, wait := c.awaitable(mqtt.PUBACK)
+	c.mu.Lock()
+	err = c.appendPublish(&p, x)
+	c.mu.Unlock()
+	c.output.flush()
+	if err != nil || p.QoS == 0 {
+		return err
+	}
+	got, err := wait(ctx)
+	if err == nil && got.reason.Failed() {
+		return &BrokerError{Packet: mqtt.PUBACK, Reason: got.reason, Text: got.text}
+	}
+	return err
+}
+
+func (c *Conn) packet(m *router.Message) (mqtt.Publish, error) {
+	if err := router.ValidateTopic(m.Topic); err != nil {
+		return mqtt.Publish{}, &outbox.Refusal{Reason: outbox.ReasonInvalidTopic, Detail: err.Error()}
+	}
+	var nowUnixMs int64
+	if m.ExpiresUnixMs != 0 {
+		nowUnixMs = time.Now().UnixMilli()
+	}
+	p := mqtt.NewPublish(m, nowUnixMs)
+	p.QoS, p.Retain = min(p.QoS, 1, c.granted.MaxQoS), p.Retain && c.granted.Retain // [MQTT-3.2.2-11], [MQTT-3.2.2-14]
+	if size := p.Size(c.options.Version); size > c.granted.MaxPacketBytes {         // [MQTT-3.2.2-15]
+		detail := fmt.Sprintf("%d bytes, and the limit is %d", size, c.granted.MaxPacketBytes)
+		return p, &outbox.Refusal{Reason: outbox.ReasonTooLarge, Detail: detail}
+	}
+	return p, nil
+}
+
+func (c *Conn) tryWindow() bool {
+	select {
+	case c.window <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitWindow serves its callers in order, so a backlog cannot starve Publish.
+func (c *Conn) awaitWindow(ctx context.Context) error {
+	c.output.flush()
+	select {
+	case c.window <- struct{}{}:
+		return nil
+	case <-c.life.Done():
+		return c.Err()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// appendPublish needs c.mu, and a place in the window for QoS 1.
+func (c *Conn) appendPublish(p *mqtt.Publish, x exchange) (err error) {
+	if c.output.sealed {
+		err = c.closedErr()
+	} else if p.QoS > 0 {
+		p.PacketID, err = c.exchanges.begin(x)
+	}
+	if err == nil {
+		c.output.bytes = p.Append(c.output.bytes, c.options.Version)
+	} else if p.QoS > 0 {
+		<-c.window
+	}
+	return err
+}
+
+func (c *Conn) onPuback(frame mqtt.Frame, b *batch) error {
+	ack, err := c.decoder.Ack(frame)
+	if err != nil {
+		return err
+	}
+	x, ours := c.exchanges.settle(ack.PacketID, mqtt.PUBACK)
+	if !ours { // some brokers answer an earlier connection's publish, or answer twice
+		return nil
+	}
+	<-c.window
+	if x.onAnswer != nil {
+		x.onAnswer(&answer{reason: ack.Reason, text: ack.ReasonString})
+		return nil
+	}
+	confirm := outbox.Confirm{Token: x.token}
+	if ack.Reason.Failed() {
+		confirm.Outcome, confirm.Reason = outcomeOf(ack.Reason), explain(ack.Reason, ack.ReasonString)
+	}
+	b.confirms = append(b.confirms, confirm)
+	return nil
+}
+
+// outcomeOf takes a refusal as final only if it is about the message itself.
+func outcomeOf(refusal mqtt.Reason) outbox.Outcome {
+	switch refusal {
+	case mqtt.NotAuthorized, mqtt.TopicNameInvalid, mqtt.PacketTooLarge, mqtt.PayloadFormatInvalid,
+		mqtt.RetainNotSupported, mqtt.QoSNotSupported:
+		return outbox.Refused
+	}
+	return outbox.Retry
+}
+
+// confirm never waits for the receiver: it adds to the batch that is still in the channel.
+func (c *Conn) confirm(confirms []outbox.Confirm) {
+	if len(confirms) == 0 {
+		return
+	}
+	c.confirmsMu.Lock()
+	defer c.confirmsMu.Unlock()
+	select {
+	case earlier := <-c.confirms:
+		confirms = append(earlier, confirms...)
+	default:
+	}
+	c.confirms <- confirms
+}

@@ -1,0 +1,131 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"holdfast/internal/mqtt"
+	"holdfast/outbox"
+)
+
+// batch gathers what one read brought.
+type batch struct {
+	nowUnixMs  int64
+	publish    mqtt.Publish
+	deliveries []Delivery
+	ids        []uint32 // backs every Delivery.SubscriptionIDs
+	confirms   []outbox.Confirm
+}
+
+func (c *Conn) readLoop() {
+	select {
+	case <-c.started:
+	case <-c.life.Done():
+		return
+	}
+	var b batch
+	var err error
+	for err == nil && c.life.Err() == nil {
+		if err = c.reader.Fill(); err == nil {
+			err = c.readBatch(&b)
+		}
+	}
+	c.failRead(err)
+}
+
+// readBatch passes on what came before a fault, too.
+func (c *Conn) readBatch(b *batch) error {
+	b.nowUnixMs = time.Now().UnixMilli()
+	err := c.decodeFrames(b)
+	c.confirm(b.confirms)
+	if len(b.deliveries) > 0 && c.handler != nil && !c.leaving.Load() {
+		c.handler(b.deliveries)
+	}
+	clear(b.deliveries) // they would keep a large buffer alive
+	*b = batch{deliveries: b.deliveries[:0], ids: b.ids[:0], publish: mqtt.Publish{SubscriptionIDs: b.publish.SubscriptionIDs}}
+	return err
+}
+
+func (c *Conn) decodeFrames(b *batch) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for frame, ok := c.reader.Next(); ok; frame, ok = c.reader.Next() {
+		if err := c.decodeFrame(frame, b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
+	switch frame.Type {
+	case mqtt.PUBLISH:
+		return c.onPublish(frame, b)
+	case mqtt.PUBACK:
+		return c.onPuback(frame, b)
+	case mqtt.PUBREL:
+		return c.onPubrel(frame)
+	case mqtt.SUBACK, mqtt.UNSUBACK:
+		return c.onSuback(frame)
+	case mqtt.PINGRESP:
+		return c.decoder.Ping(frame)
+	case mqtt.DISCONNECT:
+		goodbye, err := c.decoder.Disconnect(frame)
+		if err != nil {
+			return err
+		}
+		return brokerError(mqtt.DISCONNECT, goodbye.Reason, &goodbye.Properties)
+	}
+	return breach("", frame.Type.String()+" answers nothing that we sent")
+}
+
+func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
+	p := &b.publish
+	if err := c.decoder.Publish(frame, p); err != nil {
+		return err
+	}
+	if p.TopicAlias != 0 {
+		return &mqtt.Error{Reason: mqtt.TopicAliasInvalid, Clause: "MQTT-3.1.2-27", Detail: "PUBLISH has a topic alias, and we allow none"}
+	}
+	if repeated, err := c.repeatsQoS2(p); repeated {
+		return err
+	}
+	first := len(b.ids)
+	b.ids = append(b.ids, p.SubscriptionIDs...)
+	b.deliveries = append(b.deliveries, Delivery{
+		Message: p.Message(b.nowUnixMs), SubscriptionIDs: slices.Clip(b.ids[first:]), Ack: c.nextAck(p), Dup: p.Dup,
+		Oversize: c.options.MaxReceiveBytes > 0 && frame.Size > c.options.MaxReceiveBytes,
+	})
+	return nil
+}
+
+func (c *Conn) failRead(err error) {
+	reason, breached := mqtt.ReasonOf(err)
+	switch {
+	case err == nil: // something else has ended the connection
+	case c.leaving.Load():
+		c.end(ErrClosed)
+	case breached:
+		c.reportBreach(reason)
+		c.end(fmt.Errorf("the broker broke the protocol: %w", err))
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		c.end(fmt.Errorf("the broker closed the connection: %w", err))
+	default:
+		c.end(err)
+	}
+}
+
+func (c *Conn) reportBreach(reason mqtt.Reason) {
+	if c.options.Version != mqtt.V5 {
+		return
+	}
+	goodbye := mqtt.Disconnect{Reason: reason}
+	_ = c.enqueue(goodbye.Append(nil, mqtt.V5), true)
+	select {
+	case <-c.output.finished:
+	case <-time.After(lastWordsTimeout):
+	}
+}

@@ -1,0 +1,63 @@
+package link
+
+import (
+	"context"
+	"strings"
+
+	"holdfast/internal/mqtt"
+	"holdfast/router"
+)
+
+// requestOverheadBytes is the most that a SUBSCRIBE adds to its one filter.
+const requestOverheadBytes = 15
+
+// Subscribe asks for one filter and returns the broker's code: the granted QoS,
+// or a refusal. An error means that no answer came. A filter that the CONNACK
+// rules out is refused here, because some brokers would grant it as a plain
+// topic. On MQTT 5 retained messages come only for a new subscription, and
+// messages keep their retain flag.
+func (c *Conn) Subscribe(ctx context.Context, s Subscription) (mqtt.Reason, error) {
+	group, _ := router.SplitShare(s.Filter)
+	switch {
+	case router.ValidateFilter(s.Filter) != nil:
+		return mqtt.TopicFilterInvalid, nil
+	case group != "" && !c.granted.SharedSubscriptions:
+		return mqtt.SharedSubscriptionsNotSupported, nil
+	case strings.ContainsAny(s.Filter, "+#") && !c.granted.Wildcards:
+		return mqtt.WildcardSubscriptionsNotSupported, nil
+	case len(s.Filter)+requestOverheadBytes > c.granted.MaxPacketBytes:
+		return mqtt.PacketTooLarge, nil
+	}
+	s.NoLocal = s.NoLocal && group == "" // [MQTT-3.8.3-4]
+	if !c.granted.SubscriptionIDs || s.ID > mqtt.MaxSubscriptionID {
+		s.ID = 0
+	}
+	return c.control.subscribe(ctx, s)
+}
+
+// Unsubscribe removes exactly that filter and returns the broker's code, which
+// on 3.1.1 is always Success. An error means that no answer came.
+func (c *Conn) Unsubscribe(ctx context.Context, filter string) (mqtt.Reason, error) {
+	if router.ValidateFilter(filter) != nil {
+		return mqtt.TopicFilterInvalid, nil
+	}
+	return c.control.unsubscribe(ctx, filter)
+}
+
+func (c *Conn) onSuback(frame mqtt.Frame) error {
+	suback, err := c.decoder.Suback(frame)
+	if err != nil {
+		return err
+	}
+	if len(suback.Reasons) > 1 {
+		return breach("MQTT-3.8.4-6", frame.Type.String()+" has more reason codes than we sent filters")
+	}
+	if x, ours := c.exchanges.settle(suback.PacketID, frame.Type); ours {
+		var got answer
+		if len(suback.Reasons) == 1 {
+			got.reason = suback.Reasons[0]
+		}
+		x.onAnswer(&got)
+	}
+	return nil
+}
