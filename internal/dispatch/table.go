@@ -1,0 +1,135 @@
+package dispatch
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"holdfast/durability"
+	"holdfast/internal/config"
+	"holdfast/internal/topictree"
+	"holdfast/outbox"
+	"holdfast/router"
+)
+
+// route is a router.Route made ready for use.
+type route struct {
+	router.Route
+	counts *routeCounts
+	// lane is nil for a route to local, and for one whose session is gone.
+	lane   *outbox.Lane
+	target durability.Target
+	order  int
+}
+
+type destination struct {
+	outbox *outbox.Outbox
+	// marks says whether loop marks travel over the session.
+	marks bool
+}
+
+// table holds the routes of one config.
+type table struct {
+	maxHops      int
+	routes       []*route
+	byName       map[string]*route
+	lanes        map[*outbox.Lane]bool
+	destinations map[string]destination
+	counts       *tally
+
+	local topictree.Filters[*localMatch]
+	// Publishers repeat their topics, so the last match is kept.
+	lastTopic []byte
+	lastMatch localMatch
+	gather    func(*localMatch) bool
+}
+
+// localMatch is what the routes have to say about a local topic.
+type localMatch struct {
+	routes []*route
+	// mayReturn is set if a route brings such topics in. Whoever takes the message
+	// from us might feed that route, so it needs our mark before anyone sees it.
+	mayReturn bool
+}
+
+func newTable(tx *durability.Tx, c *config.Config, destinations map[string]destination, counts *tally) *table {
+	t := &table{
+		maxHops: c.MaxHops, destinations: destinations, counts: counts,
+		byName: map[string]*route{}, lanes: map[*outbox.Lane]bool{},
+	}
+	t.gather = func(found *localMatch) bool {
+		t.lastMatch.routes = append(t.lastMatch.routes, found.routes...)
+		t.lastMatch.mayReturn = t.lastMatch.mayReturn || found.mayReturn
+		return true
+	}
+	for i, configured := range c.Routes {
+		r := t.prepare(tx, configured.Router())
+		r.order = i
+		t.routes, t.byName[r.Name] = append(t.routes, r), r
+		_, filter := router.SplitShare(r.Filter)
+		if r.lane != nil {
+			t.lanes[r.lane] = true
+			r.lane.SetLimits(outbox.Limits{
+				MaxBytes: configured.MaxQueuedBytes, Overflow: outbox.Overflow(configured.Overflow), MessageTTL: configured.MessageTTL,
+			})
+		}
+		switch {
+		case r.From == router.Local && r.lane != nil:
+			match := t.at(filter)
+			match.routes = append(match.routes, r)
+		case r.To == router.Local && destinations[r.From].marks:
+			t.at(rewrittenFilter(r.Route, filter)).mayReturn = true
+		}
+	}
+	return t
+}
+
+// rewrittenFilter returns a filter that covers the topics that a route produces.
+func rewrittenFilter(r router.Route, filter string) string {
+	if rewritten := r.Rewrite(filter); strings.HasPrefix(filter, r.StripPrefix) && router.ValidateFilter(rewritten) == nil {
+		return rewritten
+	}
+	return r.AddPrefix[:strings.LastIndexByte(r.AddPrefix, '/')+1] + "#"
+}
+
+func (t *table) at(filter string) *localMatch {
+	match, ok := t.local.Get(filter)
+	if !ok {
+		match = &localMatch{}
+		t.local.Set(filter, match)
+	}
+	return match
+}
+
+func (t *table) prepare(tx *durability.Tx, r router.Route) *route {
+	prepared := &route{Route: r, counts: t.counts.of(r.Name)}
+	if to, ok := t.destinations[r.To]; ok {
+		prepared.lane = to.outbox.Lane(tx, r.Name)
+		prepared.target = prepared.lane.Target(r)
+	}
+	return prepared
+}
+
+// resolve also serves routes that only the ledger or a dead letter remembers.
+func (t *table) resolve(tx *durability.Tx, r *router.Route) *route {
+	if known := t.byName[r.Name]; known != nil && known.Route == *r {
+		return known
+	}
+	return t.prepare(tx, *r)
+}
+
+func (t *table) uses(lane *outbox.Lane) bool { return t.lanes[lane] }
+
+// match returns a result that is valid until the next call.
+func (t *table) match(topic string) *localMatch {
+	if t.local.Len() == 0 || string(t.lastTopic) == topic {
+		return &t.lastMatch
+	}
+	t.lastTopic = append(t.lastTopic[:0], topic...)
+	t.lastMatch = localMatch{routes: t.lastMatch.routes[:0]}
+	t.local.Match(topic, t.gather)
+	if len(t.lastMatch.routes) > 1 {
+		slices.SortFunc(t.lastMatch.routes, func(a, b *route) int { return cmp.Compare(a.order, b.order) })
+	}
+	return &t.lastMatch
+}

@@ -1,0 +1,97 @@
+package outbox
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"holdfast/durability"
+	"holdfast/router"
+)
+
+// Letter is a parked message.
+type Letter struct {
+	// ID is a number, after a "u" for the copy of an unmatched delivery. None is reused.
+	ID     string
+	Reason string
+	// Detail is for people.
+	Detail   string
+	ParkedAt time.Time
+	// Route is the route that the message was on, as it was then, without its
+	// filter. If it was on none, only From is set.
+	Route router.Route
+	// Message is as it was before the route's rewrite.
+	Message router.Message
+}
+
+// A letter is stored as its message, with letterVersion as the tag, and a
+// letterHeader in a user property before the message's own properties.
+const (
+	letterVersion   = "1"
+	letterHeaderKey = "holdfast-dead-letter"
+	unmatchedPrefix = "u"
+	maxDetailBytes  = 512
+	maxHeaderBytes  = 65535
+)
+
+type letterHeader struct {
+	Reason       string `json:"reason"`
+	Detail       string `json:"detail,omitempty"`
+	ParkedUnixMs int64  `json:"parked_unix_ms"`
+	Route        string `json:"route,omitempty"`
+	From         string `json:"from"`
+	To           string `json:"to,omitempty"`
+	QoS          byte   `json:"qos,omitempty"`
+	StripPrefix  string `json:"strip_prefix,omitempty"`
+	AddPrefix    string `json:"add_prefix,omitempty"`
+}
+
+func encodeLetter(letter *Letter) router.Message {
+	route := letter.Route
+	header := letterHeader{
+		Reason: letter.Reason, Detail: letter.Detail[:min(len(letter.Detail), maxDetailBytes)],
+		ParkedUnixMs: letter.ParkedAt.UnixMilli(),
+		Route:        route.Name, From: route.From, To: route.To, QoS: route.QoS,
+		StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix,
+	}
+	encoded, _ := json.Marshal(header) // strings and numbers always encode
+	if len(encoded) > maxHeaderBytes {
+		encoded, _ = json.Marshal(letterHeader{Reason: header.Reason, Detail: header.Detail, ParkedUnixMs: header.ParkedUnixMs})
+	}
+	stored := letter.Message
+	stored.Properties = append(router.Properties(nil).WithUser(letterHeaderKey, string(encoded)), stored.Properties...)
+	return stored
+}
+
+func decodeLetter(idPrefix string, entry *durability.Entry) (Letter, error) {
+	id := idPrefix + strconv.FormatUint(entry.Index, 10)
+	encoded, _ := entry.Message.Properties.User(letterHeaderKey)
+	prefix := router.Properties(nil).WithUser(letterHeaderKey, encoded)
+	var header letterHeader
+	if entry.Tag != letterVersion || !strings.HasPrefix(string(entry.Message.Properties), string(prefix)) ||
+		json.Unmarshal([]byte(encoded), &header) != nil {
+		return Letter{}, fmt.Errorf("dead letter %s cannot be read: %w", id, ErrUnknownFormat)
+	}
+	letter := Letter{
+		ID: id, Reason: header.Reason, Detail: header.Detail, ParkedAt: time.UnixMilli(header.ParkedUnixMs),
+		Route: router.Route{
+			Name: header.Route, From: header.From, To: header.To, QoS: header.QoS,
+			StripPrefix: header.StripPrefix, AddPrefix: header.AddPrefix,
+		},
+		Message: entry.Message,
+	}
+	letter.Message.Properties = entry.Message.Properties[len(prefix):]
+	return letter, nil
+}
+
+// parseLetterID returns index 0 for what is no ID.
+func parseLetterID(id string) (unmatched bool, index uint64) {
+	number, unmatched := strings.CutPrefix(id, unmatchedPrefix)
+	index, err := strconv.ParseUint(number, 10, 63)
+	if err != nil {
+		return false, 0
+	}
+	return unmatched, index
+}

@@ -1,0 +1,242 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"holdfast/durability"
+	"holdfast/router"
+)
+
+const queuePrefix = "outbox/"
+
+// Options configures an Outbox.
+type Options struct {
+	Log *durability.Log
+	// Session names the destination.
+	Session     string
+	DeadLetters *DeadLetters
+	// Observe, if set, is told what becomes of each route's messages. It may be
+	// called inside a Tx, and must not block.
+	Observe func(route string, fate Fate, messages int)
+	Logger  hclog.Logger
+}
+
+// Settings are the options that may change while an Outbox serves.
+type Settings struct {
+	// LoopGuard marks each message that is sent. With nil, all marks are left off.
+	LoopGuard *router.LoopGuard
+	// MaxPublishRate is in messages a second; 0 is unlimited.
+	MaxPublishRate float64
+	// ConfirmTimeout is how long the next confirmation may take; 0 is for ever.
+	ConfirmTimeout time.Duration
+}
+
+// Fate is a way for a message to leave an outbox.
+type Fate string
+
+// The fates.
+const (
+	Delivered  Fate = "delivered"
+	Parked     Fate = "parked"
+	Expired    Fate = "expired"
+	Overflowed Fate = "overflow"
+	LinkDown   Fate = "link_down" // QoS 0 only
+)
+
+// Outbox holds the messages for one destination, in a Lane per route.
+type Outbox struct {
+	options  Options
+	settings atomic.Pointer[Settings]
+	// lanes is replaced, never changed, and only inside a Tx.
+	lanes atomic.Pointer[[]*Lane]
+	wake  chan struct{}
+
+	// serving guards what one connection hands on to the next.
+	serving sync.Mutex
+	pacer   pacer
+	inquest inquest
+
+	// mu is taken after the log's lock, never before it.
+	mu       sync.Mutex
+	linkUp   bool
+	stalled  bool
+	progress chan struct{}
+}
+
+// Open returns a session's outbox, with whatever the log holds for it. Call it outside a Tx.
+func Open(options Options) *Outbox {
+	if options.Logger == nil {
+		options.Logger = hclog.NewNullLogger()
+	}
+	if options.Observe == nil {
+		options.Observe = func(string, Fate, int) {}
+	}
+	o := &Outbox{options: options, wake: make(chan struct{}, 1)}
+	o.settings.Store(&Settings{})
+	var lanes []*Lane
+	for _, queue := range options.Log.Queues(queueName(options.Session, "")) {
+		_, route := splitQueueName(queue.Name())
+		lane := o.newLane(route, queue)
+		lane.Oldest()
+		lanes = append(lanes, lane)
+	}
+	o.lanes.Store(&lanes)
+	return o
+}
+
+// Sessions names the sessions that have an outbox in the log. Call it outside a Tx.
+func Sessions(log *durability.Log) []string {
+	var sessions []string
+	for _, queue := range log.Queues(queuePrefix) {
+		session, _ := splitQueueName(queue.Name())
+		sessions = append(sessions, session)
+	}
+	slices.Sort(sessions)
+	return slices.Compact(sessions)
+}
+
+func queueName(session, route string) string {
+	return queuePrefix + url.PathEscape(session) + "/" + route
+}
+
+func splitQueueName(name string) (session, route string) {
+	session, route, _ = strings.Cut(strings.TrimPrefix(name, queuePrefix), "/")
+	if plain, err := url.PathUnescape(session); err == nil {
+		session = plain
+	}
+	return session, route
+}
+
+// Configure replaces the settings.
+func (o *Outbox) Configure(settings Settings) {
+	o.settings.Store(&settings)
+	o.signal()
+}
+
+// Lanes returns the lanes. The caller must not change the slice.
+func (o *Outbox) Lanes() []*Lane { return *o.lanes.Load() }
+
+// Lane returns a route's lane, creating it if need be.
+func (o *Outbox) Lane(tx *durability.Tx, route string) *Lane {
+	lanes := o.Lanes()
+	if i := slices.IndexFunc(lanes, func(l *Lane) bool { return l.route == route }); i >= 0 {
+		return lanes[i]
+	}
+	lane := o.newLane(route, tx.CreateQueue(queueName(o.options.Session, route), durability.KeepAll))
+	lanes = append(slices.Clip(lanes), lane)
+	o.lanes.Store(&lanes)
+	return lane
+}
+
+// Prune deletes the lanes that are empty and not wanted.
+func (o *Outbox) Prune(tx *durability.Tx, wanted func(*Lane) bool) {
+	lanes := slices.DeleteFunc(slices.Clone(o.Lanes()), func(l *Lane) bool {
+		if wanted(l) || l.Len() > 0 || l.unloggedCount.Load() > 0 {
+			return false
+		}
+		tx.DeleteQueue(l.queue)
+		return true
+	})
+	o.lanes.Store(&lanes)
+}
+
+// Len is the number of queued messages, those in flight included.
+func (o *Outbox) Len() (messages int) {
+	for _, lane := range o.Lanes() {
+		messages += lane.Len()
+	}
+	return messages
+}
+
+// Expire discards the messages whose time is up, which Serve would also do on
+// reaching them. Call it now and then, outside a Tx, to give their room back.
+func (o *Outbox) Expire(now time.Time) error {
+	var problems []error
+	for _, lane := range o.Lanes() {
+		if lane.Len() == 0 {
+			continue
+		}
+		expired, err := lane.queue.Expire(now.UnixMilli(), lane.limits.Load().MessageTTL)
+		problems = append(problems, err)
+		lane.left(Expired, expired)
+		lane.Oldest()
+	}
+	return errors.Join(problems...)
+}
+
+// Trouble says why messages are held up although the destination can be
+// reached, and what to do. Both are empty if nothing is wrong.
+func (o *Outbox) Trouble() (reason, advice string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.stalled && o.Len() > 0 {
+		return "publish_stalled", "the destination sent no acknowledgement (PUBACK) within publish_timeout, so the session reconnects and sends again; nothing is lost; check the destination's health"
+	}
+	for _, lane := range o.Lanes() {
+		if lane.Len() > 0 && lane.troubleReason != "" {
+			return lane.troubleReason, "route " + lane.route + ": " + lane.troubleAdvice
+		}
+	}
+	return "", ""
+}
+
+// Abandon turns every queued message into a dead letter, and returns how many
+// it moved. It is safe to interrupt and to repeat.
+func (o *Outbox) Abandon(ctx context.Context) (moved int, err error) {
+	for _, lane := range o.Lanes() {
+		for ctx.Err() == nil {
+			entries, err := lane.queue.Peek(durability.ReadOptions{MaxCount: turnMessages, MaxBytes: turnBytes}, nil)
+			if err != nil {
+				return moved, err
+			} else if len(entries) == 0 {
+				break
+			}
+			parked, err := lane.park(entries, Refusal{Reason: ReasonAbandoned, Detail: "its session was retired"})
+			if moved += parked; err != nil {
+				return moved, err
+			}
+		}
+	}
+	return moved, errors.Join(ctx.Err(), o.options.Log.Wait(o.options.Log.End(), durability.Synced))
+}
+
+func (o *Outbox) signal() {
+	select {
+	case o.wake <- struct{}{}:
+	default:
+	}
+}
+
+// nextProgress returns a channel that is closed when a message next leaves.
+func (o *Outbox) nextProgress() <-chan struct{} {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.progress == nil {
+		o.progress = make(chan struct{})
+	}
+	return o.progress
+}
+
+func (o *Outbox) announceProgress() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.progress != nil {
+		close(o.progress)
+		o.progress = nil
+	}
+}
+
+func (o *Outbox) setStalled(stalled bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stalled = stalled
+}

@@ -1,0 +1,62 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"holdfast/router"
+)
+
+// A queued message is stored as it arrived. Its tag has the rest, so that it is
+// sent as its route said then, whatever the config says later:
+//
+//	"1" NUL source NUL strip_prefix NUL add_prefix
+//
+// No topic can hold NUL, so no usable prefix does.
+const (
+	tagVersion   = "1"
+	tagSeparator = "\x00"
+)
+
+// ErrUnknownFormat means that the log holds an entry that a newer version wrote.
+var ErrUnknownFormat = errors.New("it is in a format that this version of Holdfast does not know; run the version that wrote it")
+
+func encodeTag(route router.Route) string {
+	return strings.Join([]string{tagVersion, route.From, route.StripPrefix, route.AddPrefix}, tagSeparator)
+}
+
+func decodeTag(tag string) (router.Route, error) {
+	fields := strings.SplitN(tag, tagSeparator, 4)
+	if len(fields) != 4 || fields[0] != tagVersion {
+		return router.Route{}, fmt.Errorf("a queued message cannot be read: %w", ErrUnknownFormat)
+	}
+	return router.Route{From: fields[1], StripPrefix: fields[2], AddPrefix: fields[3]}, nil
+}
+
+// rewriter turns stored topics into those that are sent. Neighbours in a queue
+// mostly share both tag and topic, so it remembers the last of each.
+type rewriter struct {
+	tag              string
+	route            router.Route
+	topic, rewritten string
+}
+
+// rewrite returns a *Refusal if the result is no valid topic.
+func (r *rewriter) rewrite(tag, topic string) (string, error) {
+	if tag != r.tag || tag == "" {
+		route, err := decodeTag(tag)
+		if err != nil {
+			return "", err
+		}
+		*r = rewriter{tag: tag, route: route}
+	}
+	if topic != r.topic || topic == "" {
+		rewritten := r.route.Rewrite(topic)
+		if err := router.ValidateTopic(rewritten); err != nil {
+			return "", &Refusal{Reason: ReasonInvalidTopic, Detail: "the rewritten topic is invalid: " + err.Error()}
+		}
+		r.topic, r.rewritten = topic, rewritten
+	}
+	return r.rewritten, nil
+}

@@ -1,0 +1,181 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"holdfast/durability"
+	"holdfast/router"
+)
+
+// laneProgress is how far one connection has come in a lane.
+type laneProgress struct {
+	// next is the lowest index that has not been sent.
+	next     uint64
+	inFlight int
+	rewriter rewriter
+
+	// After a passing refusal the lane rests, then starts again from its oldest
+	// message, with a window that grows from 1.
+	resting  bool
+	resumeAt time.Time
+	backoff  time.Duration
+	window   int
+
+	parkAgainAt time.Time
+}
+
+// takeTurn sends up to limit messages from a lane, and reports whether it got anywhere.
+func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
+	progress := &lane.sending
+	end := lane.End()
+	if lane.Len() == 0 {
+		progress.next = end
+	}
+	s.parkAgain(lane, now)
+	if limit = s.laneRoom(lane, limit, now); limit <= 0 {
+		return false, nil
+	}
+	s.unlogged, end = lane.takeUnlogged(limit, end, s.unlogged[:0])
+	if len(s.unlogged) > 0 {
+		defer clear(s.unlogged)
+		return true, s.sendUnlogged(lane, now)
+	}
+	if progress.next >= end {
+		return false, nil
+	}
+	taken, err := lane.queue.Take(durability.ReadOptions{
+		From: progress.next, Before: end, MaxCount: limit, MaxBytes: turnBytes,
+		NowUnixMs: now.UnixMilli(), MaxAge: lane.limits.Load().MessageTTL,
+	}, s.entries)
+	if err == nil {
+		err = s.options.Log.Wait(taken.Position, durability.Written)
+	}
+	if err != nil {
+		return false, fmt.Errorf("read the queue of route %s: %w", lane.route, err)
+	}
+	s.entries = taken.Entries
+	defer clear(s.entries)
+	lane.left(Expired, taken.Expired)
+	if len(taken.Entries) == 0 && taken.Expired == 0 {
+		progress.next = end
+	}
+	progress.next = max(progress.next, taken.Next)
+	return true, s.sendEntries(lane, now)
+}
+
+func (s *sender) laneRoom(lane *Lane, limit int, now time.Time) int {
+	progress := &lane.sending
+	switch {
+	case len(lane.unparked) >= maxUnparked, progress.resting && progress.inFlight > 0:
+		return 0
+	case progress.resting && now.Before(progress.resumeAt):
+		s.wakeBy(progress.resumeAt)
+		return 0
+	case progress.resting:
+		progress.resting, progress.next, progress.window = false, 0, 1
+	}
+	if progress.window > 0 {
+		return min(limit, progress.window-progress.inFlight)
+	}
+	return limit
+}
+
+func (s *sender) sendEntries(lane *Lane, now time.Time) error {
+	for i := range s.entries {
+		entry := &s.entries[i]
+		if _, undeliverable := lane.unparked[entry.Index]; undeliverable {
+			continue
+		}
+		// The log spares what has begun, but to the destination a resend is a new message.
+		if entry.Resent && lane.expired(&entry.Message, now) {
+			s.discard(lane, entry.Index)
+			continue
+		}
+		err := s.send(lane, entry.Tag, &entry.Message, 1)
+		if err == nil || errors.Is(err, ErrLinkEnded) { // a large message can end the link halfway
+			s.flights = append(s.flights, flight{lane, entry.Index})
+			s.unconfirmed++
+			lane.sending.inFlight++
+		}
+		if err == nil {
+			continue
+		}
+		refusal, refused := errors.AsType[*Refusal](err)
+		if !refused {
+			return err
+		}
+		s.park(lane, s.entries[i:i+1], *refusal)
+	}
+	return nil
+}
+
+func (s *sender) sendUnlogged(lane *Lane, now time.Time) error {
+	sent := 0
+	defer func() { lane.left(Delivered, sent) }()
+	for i := range s.unlogged {
+		next := &s.unlogged[i]
+		if lane.expired(&next.message, now) {
+			lane.left(Expired, 1)
+			continue
+		}
+		err := s.send(lane, next.tag, &next.message, 0)
+		if err == nil {
+			sent++
+			continue
+		}
+		refusal, refused := errors.AsType[*Refusal](err)
+		if !refused {
+			lane.left(LinkDown, len(s.unlogged)-i)
+			return err
+		}
+		// No entry has index 0, so this parks the message and removes nothing.
+		if _, err := lane.park([]durability.Entry{{Tag: next.tag, Message: next.message}}, *refusal); err != nil {
+			lane.left(Overflowed, 1)
+		}
+	}
+	return nil
+}
+
+// send rewrites and marks a stored message, and hands it to the link with the next token.
+func (s *sender) send(lane *Lane, tag string, stored *router.Message, qos byte) (err error) {
+	out := &s.outgoing
+	*out = *stored
+	out.QoS = qos
+	if out.Topic, err = lane.sending.rewriter.rewrite(tag, stored.Topic); err != nil {
+		return err
+	}
+	if guard := s.settings.Load().LoopGuard; guard != nil {
+		s.properties = guard.Mark(s.properties[:0], stored, out.Topic)
+		out.Properties = s.properties
+	} else {
+		out.Properties = out.Properties.WithoutUser(router.LoopMarkKey)
+	}
+	err = s.link.Send(s.firstToken+uint64(len(s.flights)), out)
+	*out = router.Message{}
+	if err != nil {
+		if _, refused := errors.AsType[*Refusal](err); refused {
+			return err
+		}
+		s.lastFlush, err = time.Now(), fmt.Errorf("%w: %w", ErrLinkEnded, err)
+	}
+	s.sent++
+	s.unflushed = true
+	s.pacer.spend()
+	return err
+}
+
+func (l *Lane) expired(m *router.Message, now time.Time) bool {
+	ttl := l.limits.Load().MessageTTL
+	return m.Expired(now.UnixMilli()) || ttl > 0 && now.Sub(time.UnixMilli(m.ArrivedUnixMs)) >= ttl
+}
+
+func (s *sender) discard(lane *Lane, index uint64) {
+	tx := s.options.Log.Begin()
+	removed := tx.Remove(lane.queue, index)
+	tx.Commit()
+	if removed {
+		lane.left(Expired, 1)
+	}
+}
