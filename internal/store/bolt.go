@@ -165,7 +165,7 @@ func (b boltFile) create(ctx context.Context) error {
 func (b boltFile) createWith(ctx context.Context, values map[string][]byte) error {
 	dir := filepath.Dir(b.path)
 	if !exists(dir) {
-		if err := errors.Join(os.MkdirAll(dir, 0o750), atomicfile.SyncDir(filepath.Dir(dir))); err != nil {
+		if err := errors.Join(os.MkdirAll(dir, 0o700), atomicfile.SyncDir(filepath.Dir(dir))); err != nil {
 			return err
 		}
 		adopt(dir)
