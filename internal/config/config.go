@@ -15,10 +15,13 @@ import "time"
 type Config struct {
 	// Path is the absolute name of the file that was loaded, or empty.
 	Path string
+	// Warnings names the keys that are valid but have no effect.
+	Warnings []Problem
+	sources  sources
 
 	// NodeID is empty when the runtime is to generate one.
 	NodeID      string      `key:"node_id" reload:"restart"`
-	DataDir     string      `key:"data_dir,dir" reload:"restart"`
+	DataDir     string      `key:"data_dir,path" reload:"restart"`
 	MaxHops     int         `key:"max_hops" min:"1" max:"255"`
 	Log         Log         `key:"log"`
 	Admin       Admin       `key:"admin" reload:"restart"`
@@ -107,7 +110,7 @@ type Durability struct {
 	FsyncPolicy            string  `key:"fsync_policy" oneof:"interval always"`
 	FsyncIntervalMs        int     `key:"fsync_interval_ms,milliseconds" min:"1" max:"3600000"`
 	Codec                  string  `key:"codec" oneof:"binary json"`
-	DataDir                string  `key:"data_dir,dir"`
+	DataDir                string  `key:"data_dir,path"`
 	MaxSegmentBytes        int64   `key:"max_segment_bytes,bytes" min:"1024" max:"1073741824"`
 	CheckpointEveryAppends int     `key:"checkpoint_every_appends" min:"1"`
 	MaxDiskBytes           int64   `key:"max_disk_bytes,byte_limit"`

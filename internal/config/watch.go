@@ -1,0 +1,106 @@
+package config
+
+import (
+	"context"
+	"maps"
+	"os"
+	"time"
+
+	"holdfast/internal/textfile"
+)
+
+const (
+	pollInterval = 250 * time.Millisecond
+	// stablePolls is how often new content must be seen again before it counts.
+	stablePolls = 2
+)
+
+// Watch calls changed whenever the config file, or a file that it refers to, has
+// new content that has stopped changing. It starts from the content that was
+// loaded, and returns when ctx ends.
+//
+// It compares content rather than following file-system events, so it does not
+// matter how a file is replaced: in place, by rename, by delete and create, or
+// by swapping a symbolic link as Kubernetes does.
+func Watch(ctx context.Context, loaded *Config, changed func()) {
+	w := newWatcher(loaded)
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			if w.poll() {
+				changed()
+			}
+		}
+	}
+}
+
+type watcher struct {
+	path     string
+	reported sources // the content that changed was last called for
+	latest   sources // what the previous poll saw
+	repeats  int
+}
+
+func newWatcher(loaded *Config) *watcher {
+	w := &watcher{path: loaded.Path, reported: sources{}}
+	for _, path := range loaded.Files() {
+		w.reported[path] = currentDigest(path)
+		if atLoad, ok := loaded.sources[path]; ok && isRegular(path) {
+			w.reported[path] = atLoad
+		}
+	}
+	w.latest = w.reported
+	return w
+}
+
+// poll reports whether there is a change that has now settled.
+func (w *watcher) poll() bool {
+	now := sources{}
+	for path := range w.latest {
+		now[path] = currentDigest(path)
+	}
+	if now[w.path] != w.latest[w.path] {
+		now = sources{w.path: now[w.path]}
+		for _, path := range Locate(w.path).Files() {
+			if path != w.path {
+				now[path] = currentDigest(path)
+			}
+		}
+	}
+	w.repeats++
+	if !maps.Equal(now, w.latest) {
+		w.latest, w.repeats = now, 0
+	}
+	if w.repeats < stablePolls || maps.Equal(now, w.reported) {
+		return false
+	}
+	for path, seen := range now {
+		if seen != w.reported[path] && isRegular(path) && isOpenForWriting(path) {
+			w.repeats = 0 // a slow writer has paused in the middle
+			return false
+		}
+	}
+	w.reported = now
+	return true
+}
+
+// currentDigest is zero for a file that cannot be read, or not twice, such as a pipe.
+func currentDigest(path string) (zero digest) {
+	if !isRegular(path) {
+		return zero
+	}
+	content, err := textfile.ReadBytes(path)
+	if err != nil {
+		return zero
+	}
+	return digestOf(content)
+}
+
+func isRegular(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
