@@ -77,6 +77,7 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 		if err != nil {
 			return err
 		}
+		c.excuseInFlight(goodbye.Reason, b)
 		return brokerError(mqtt.DISCONNECT, goodbye.Reason, &goodbye.Properties)
 	}
 	return breach("", frame.Type.String()+" answers nothing that we sent")
