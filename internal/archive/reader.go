@@ -25,32 +25,37 @@ var (
 // call has a read-only connection of its own.
 type Reader struct{ Path string }
 
+// How Row.Payload is spelled.
+const (
+	EncodingText   = "text"
+	EncodingBase64 = "base64"
+)
+
 // Row is one archived message.
 type Row struct {
 	ULID string `json:"ulid"`
 	// Time is the millisecond in the ULID.
-	Time  time.Time `json:"time"`
-	Topic string    `json:"topic"`
-	// Payload is text if Encoding is "text", and base64 if it is "base64".
-	Payload  string `json:"payload"`
-	Encoding string `json:"payload_encoding"`
-	Retain   bool   `json:"retain"`
-	QoS      int    `json:"qos"`
+	Time     time.Time `json:"time"`
+	Topic    string    `json:"topic"`
+	Payload  string    `json:"payload"`
+	Encoding string    `json:"payload_encoding"`
+	Retain   bool      `json:"retain"`
+	QoS      int       `json:"qos"`
 	// Headers is always a JSON object.
 	Headers json.RawMessage `json:"headers"`
 }
 
 func (r *Row) setPayload(payload []byte) {
 	if isText(payload) {
-		r.Payload, r.Encoding = string(payload), "text"
+		r.Payload, r.Encoding = string(payload), EncodingText
 	} else {
-		r.Payload, r.Encoding = base64.StdEncoding.EncodeToString(payload), "base64"
+		r.Payload, r.Encoding = base64.StdEncoding.EncodeToString(payload), EncodingBase64
 	}
 }
 
 // Bytes returns the payload as it was published.
 func (r *Row) Bytes() ([]byte, error) {
-	if r.Encoding == "base64" {
+	if r.Encoding == EncodingBase64 {
 		return base64.StdEncoding.DecodeString(r.Payload)
 	}
 	return []byte(r.Payload), nil
@@ -58,7 +63,7 @@ func (r *Row) Bytes() ([]byte, error) {
 
 func (r Reader) open(ctx context.Context) (*sql.DB, error) {
 	if _, err := os.Stat(r.Path); err != nil {
-		return nil, fmt.Errorf("no archive to read: %w", err)
+		return nil, fmt.Errorf("no archive to read (archive.enabled starts one): %w", err)
 	}
 	db, err := openFile(r.Path, "ro", "busy_timeout(5000)")
 	if err != nil {

@@ -1,0 +1,84 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"holdfast/internal/archive"
+)
+
+const (
+	defaultArchivePageRows = 100
+	archiveTimeout         = 30 * time.Second
+)
+
+// Archive finds archived messages.
+type Archive interface {
+	Get(ctx context.Context, ulid string) (archive.Row, error)
+	List(ctx context.Context, selection archive.Selection) (archive.Page, error)
+}
+
+// HandleArchive serves /api/v1/archive.
+func (s *Server) HandleArchive(messages Archive) {
+	s.Handle("GET /api/v1/archive", archiveJSON(func(r *http.Request) (archive.Page, error) {
+		selection, err := parseSelection(r.URL.Query())
+		if err != nil {
+			return archive.Page{}, err
+		}
+		return messages.List(r.Context(), selection)
+	}))
+	s.Handle("GET /api/v1/archive/{ulid}", archiveJSON(func(r *http.Request) (archive.Row, error) {
+		return messages.Get(r.Context(), r.PathValue("ulid"))
+	}))
+}
+
+// archiveJSON bounds a search in time and gives its errors their status.
+func archiveJSON[Reply any](search func(*http.Request) (Reply, error)) http.Handler {
+	return JSON(func(r *http.Request) (Reply, error) {
+		ctx, cancel := context.WithTimeout(r.Context(), archiveTimeout)
+		defer cancel()
+		reply, err := search(r.WithContext(ctx))
+		switch {
+		case errors.Is(err, archive.ErrInvalid):
+			err = Errorf(http.StatusBadRequest, "%v", err)
+		case errors.Is(err, archive.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+			err = Errorf(http.StatusNotFound, "%v", err)
+		case errors.Is(err, context.DeadlineExceeded):
+			err = Errorf(http.StatusServiceUnavailable, "the search took over %s: narrow the filter or the time range", archiveTimeout)
+		}
+		return reply, err
+	})
+}
+
+func parseSelection(query url.Values) (selection archive.Selection, err error) {
+	selection.Limit = defaultArchivePageRows
+	for name := range query {
+		switch value := query.Get(name); name {
+		case "filter":
+			selection.Filter = value
+		case "prefix":
+			selection.Prefix = value
+		case "before":
+			selection.Before = value
+		case "since":
+			selection.Since, err = archive.ParseMoment(value, time.Now())
+		case "until":
+			selection.Until, err = archive.ParseMoment(value, time.Now())
+		case "limit":
+			if selection.Limit, err = strconv.Atoi(value); err != nil {
+				err = Errorf(http.StatusBadRequest, "invalid limit %q: use 1 to %d", value, archive.MaxPageRows)
+			}
+		default:
+			err = Errorf(http.StatusBadRequest, "unknown parameter %q: use filter, since, until, prefix, before or limit", name)
+		}
+		if err != nil {
+			return selection, err
+		}
+	}
+	return selection, nil
+}
