@@ -1,13 +1,212 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"holdfast/internal/admin"
 	"holdfast/internal/config"
 )
 
-type reloader struct{}
+// prepareTimeout bounds what a reload reads from the store.
+const prepareTimeout = 15 * time.Second
 
-func load(string) (*config.Config, error) { return config.Default(), nil }
+type configError struct{ error }
 
-func (r *Runtime) startReloader(context.Context, *config.Config) error { return nil }
+func (configError) Is(target error) bool { return target == ErrConfig }
+func (e configError) Unwrap() error      { return e.error }
+
+func load(file string) (*config.Config, error) {
+	cfg, err := config.Load(file)
+	if err != nil {
+		return nil, configError{err}
+	}
+	return cfg, nil
+}
+
+// Reload applies the config file again, all or nothing.
+func (r *Runtime) Reload(ctx context.Context) error {
+	_, err := r.reloader.Apply(ctx, "")
+	return err
+}
+
+// reloader moves the runtime from one config to the next, one move at a time.
+type reloader struct {
+	runtime  *Runtime
+	moving   sync.Mutex
+	status   atomic.Pointer[admin.ConfigStatus]
+	failures prometheus.Counter
+}
+
+func (r *Runtime) startReloader(_ context.Context, cfg *config.Config) error {
+	l := &r.reloader
+	l.runtime = r
+	l.status.Store(&admin.ConfigStatus{Path: cfg.Path, Generation: 1})
+	l.registerMetrics()
+	r.admin.HandleReload(l)
+	r.logWarnings(cfg)
+	r.add(part{
+		describe: func(status *admin.Status) { status.Config = *l.status.Load() },
+		stop: background(func(ctx context.Context) {
+			select {
+			case <-r.started:
+				config.Watch(ctx, cfg, func() { l.applyChangedFiles(ctx) })
+			case <-ctx.Done():
+			}
+			// Wait out a reload in progress; later ones see that the runtime is stopping.
+			l.moving.Lock()
+			defer l.moving.Unlock()
+		}),
+	})
+	return nil
+}
+
+func (r *Runtime) logWarnings(cfg *config.Config) {
+	for _, warning := range cfg.Warnings {
+		r.logger.Warn(fmt.Sprint(warning))
+	}
+}
+
+func (l *reloader) registerMetrics() {
+	l.failures = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "holdfast_config_reload_failures_total", Help: "Reloads that left the running config alone.",
+	})
+	l.runtime.metrics.MustRegister(l.failures,
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "holdfast_config_generation", Help: "1 at start, and 1 more for each applied reload.",
+		}, func() float64 { return float64(l.status.Load().Generation) }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "holdfast_config_last_reload_successful", Help: "0 while the config file differs from what runs, because its reload failed.",
+		}, func() float64 {
+			if l.status.Load().LastError != "" {
+				return 0
+			}
+			return 1
+		}),
+	)
+}
+
+// Plan says what applying a file would do.
+func (l *reloader) Plan(ctx context.Context, file string) (admin.Plan, error) {
+	l.moving.Lock()
+	defer l.moving.Unlock()
+	move, err := l.prepare(ctx, file)
+	return move.plan, err
+}
+
+// Apply reloads the running config file. Any other file would be undone by a restart.
+func (l *reloader) Apply(ctx context.Context, file string) (admin.Reloaded, error) {
+	l.moving.Lock()
+	defer l.moving.Unlock()
+	if running := l.runtime.config.Load().Path; isOtherFile(file, running) {
+		return admin.Reloaded{}, admin.Errorf(http.StatusConflict,
+			"the process runs %s, not %s; copy the new config over that file, or restart with --config", cmp.Or(running, "no config file"), file)
+	}
+	move, err := l.prepare(ctx, "")
+	return l.finish(move, err)
+}
+
+// isOtherFile is false for a file that this process cannot see, as from outside its container.
+func isOtherFile(file, running string) bool {
+	named, err := os.Stat(file)
+	if err != nil {
+		return false
+	}
+	own, err := os.Stat(running)
+	return err != nil || !os.SameFile(named, own)
+}
+
+// applyChangedFiles does not count a change again that a reload by hand has applied.
+func (l *reloader) applyChangedFiles(ctx context.Context) {
+	l.moving.Lock()
+	defer l.moving.Unlock()
+	move, err := l.prepare(ctx, "")
+	if err == nil && l.status.Load().LastError == "" && move.next.Fingerprint() == l.runtime.config.Load().Fingerprint() {
+		return
+	}
+	_, _ = l.finish(move, err)
+}
+
+// move is a prepared change of config.
+type move struct {
+	next  *config.Config
+	plan  admin.Plan
+	steps []func()
+}
+
+var errNotServing = admin.Errorf(http.StatusServiceUnavailable, "Holdfast is starting or stopping; try again once it runs")
+
+func (l *reloader) prepare(ctx context.Context, file string) (m move, err error) {
+	r := l.runtime
+	if !r.serving.Load() {
+		return m, errNotServing
+	}
+	current := r.config.Load()
+	if m.next, err = load(cmp.Or(file, current.Path)); err != nil {
+		return m, configError{&admin.Error{HTTPStatus: http.StatusUnprocessableEntity, Message: err.Error()}}
+	}
+	m.plan = admin.NewPlan(changedSections(current, m.next))
+	for _, key := range config.RestartKeys(current, m.next) {
+		m.plan.Refuse("%s cannot change while Holdfast runs; restart to apply it, or put it back", key)
+	}
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	for _, p := range r.parts {
+		if p.prepare == nil {
+			continue
+		}
+		if step := p.prepare(ctx, current, m.next, &m.plan); step != nil {
+			m.steps = append(m.steps, step)
+		}
+	}
+	return m, nil
+}
+
+func (l *reloader) finish(m move, err error) (admin.Reloaded, error) {
+	r, status := l.runtime, *l.status.Load()
+	defer l.status.Store(&status)
+	if err == nil && len(m.plan.Refusals) > 0 {
+		err = &admin.Error{HTTPStatus: http.StatusConflict, Message: strings.Join(m.plan.Refusals, "\n")}
+	}
+	if errors.Is(err, errNotServing) {
+		return admin.Reloaded{}, err
+	} else if err != nil {
+		status.LastError = err.Error()
+		l.failures.Inc()
+		r.logger.Error("reload failed; the running config stays", "error", err)
+		return admin.Reloaded{}, err
+	}
+	r.config.Store(m.next)
+	r.logger.SetLevel(hclog.LevelFromString(m.next.Log.Level))
+	for _, step := range m.steps {
+		step()
+	}
+	status.Generation, status.LastError = status.Generation+1, ""
+	r.logger.Info("config reloaded", "generation", status.Generation, "changes", strings.Join(m.plan.Changes, ","))
+	r.logWarnings(m.next)
+	return admin.Reloaded{Generation: status.Generation, Plan: m.plan}, nil
+}
+
+func changedSections(current, next *config.Config) []string {
+	changed := []string{}
+	before, after := reflect.ValueOf(current).Elem(), reflect.ValueOf(next).Elem()
+	for i := range before.NumField() {
+		key, _, _ := strings.Cut(before.Type().Field(i).Tag.Get("key"), ",")
+		if key != "" && !reflect.DeepEqual(before.Field(i).Interface(), after.Field(i).Interface()) {
+			changed = append(changed, key)
+		}
+	}
+	return changed
+}

@@ -51,6 +51,7 @@ type Runtime struct {
 	// parts is complete, and safe to read, once serving is set.
 	parts   []part
 	serving atomic.Bool
+	started chan struct{}
 
 	// life ends when a stop is asked for or a part fails; done closes when all has stopped.
 	life    context.Context
@@ -77,6 +78,7 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 		logger:    newLogger(cfg.Log, options.LogOutput),
 		metrics:   prometheus.NewRegistry(),
 		startedAt: time.Now(),
+		started:   make(chan struct{}),
 		done:      make(chan struct{}),
 	}
 	r.config.Store(cfg)
@@ -95,6 +97,7 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 		}
 	}
 	r.serving.Store(true)
+	close(r.started)
 	r.logger.Info("running", "version", version.String(), "node_id", r.nodeID, "admin", r.adminAddress, "data_dir", cfg.DataDir)
 	context.AfterFunc(r.life, r.stopParts)
 	return r, nil

@@ -19,6 +19,14 @@ type Plan struct {
 	Refusals []string `json:"refusals"`
 }
 
+// NewPlan returns a plan whose lists are empty, not null, in JSON.
+func NewPlan(changes []string) Plan {
+	return Plan{
+		Changes: changes, AddFilters: []FilterChange{}, RemoveFilters: []FilterChange{},
+		AddSessions: []string{}, RemoveSessions: []string{}, Reconnect: []string{}, Refusals: []string{},
+	}
+}
+
 // FilterChange is one exact filter of one session.
 type FilterChange struct {
 	Session string `json:"session"`

@@ -1,0 +1,46 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+)
+
+const (
+	pollInterval = 100 * time.Millisecond
+	// An attempt may overrun a short wait, so that the wait ends with a status to show.
+	leastAttempt = 2 * time.Second
+	// A process that answers nothing for this long is frozen, not busy.
+	longestAttempt = 15 * time.Second
+)
+
+// Status fetches the status.
+func (c *Client) Status(ctx context.Context, timeout time.Duration) (Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(max(timeout, leastAttempt), longestAttempt))
+	defer cancel()
+	return Get[Status](ctx, c, "/api/v1/status")
+}
+
+// AwaitLevel polls until the process reaches the level, and returns the last
+// status that it saw. It also waits for the process to start, so it asks find
+// for a client each time.
+func AwaitLevel(ctx context.Context, find func() *Client, level Level, timeout time.Duration, progress io.Writer) (Status, error) {
+	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(2*time.Second)
+	for {
+		status, err := find().Status(ctx, time.Until(deadline))
+		if err == nil && status.Level.Rank() >= level.Rank() {
+			return status, nil
+		} else if err == nil {
+			err = fmt.Errorf("the level is %s", status.Level)
+		}
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return status, fmt.Errorf("gave up waiting for %s: %w", level, err)
+		}
+		if time.Now().After(reportAt) {
+			_, _ = fmt.Fprintf(progress, "waiting for %s: %v\n", level, err)
+			reportAt = time.Now().Add(10 * time.Second)
+		}
+		time.Sleep(pollInterval)
+	}
+}
