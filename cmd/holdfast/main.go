@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -40,10 +41,7 @@ func main() {
 func execute(ctx context.Context) error {
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if err := cmd.ValidateRequiredFlags(); err != nil {
-			return err
-		}
-		err := cmd.ValidateFlagGroups()
+		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), checkConfigFlag())
 		started = err == nil
 		return err
 	}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"holdfast/internal/admin"
+)
+
+// PrintStatus prints a status for people.
+func PrintStatus(w io.Writer, status admin.Status) {
+	printSummary(w, status)
+	printSessions(w, status.Sessions)
+	printRoutes(w, status.Routes)
+	for _, session := range status.Sessions {
+		if session.Advice != "" {
+			printNote(w, "Session "+session.Name, session.Advice)
+		}
+	}
+	if status.Config.LastError != "" {
+		printNote(w, "The last reload failed, and the previous config still runs", status.Config.LastError)
+	}
+	if status.Archive.LastError != "" {
+		printNote(w, "Archive", status.Archive.LastError)
+	}
+	for _, warning := range status.Warnings {
+		printNote(w, "Warning", warning)
+	}
+}
+
+func printNote(w io.Writer, subject, text string) {
+	_, _ = fmt.Fprintf(w, "\n%s: %s\n", Escape(subject), EscapeLines(text))
+}
+
+func printSummary(w io.Writer, status admin.Status) {
+	table := NewTable(w, "Node", fmt.Sprintf("%s, version %s, up %s", status.NodeID, status.Version, seconds(float64(status.UptimeSeconds))))
+	defer func() { _ = table.Flush() }()
+	table.Row("Level", string(status.Level))
+	if status.Level == admin.LevelLive {
+		return
+	}
+	broker, log := status.Broker, status.Durability
+	table.Row("Config", fmt.Sprintf("%s, generation %d", cmp.Or(status.Config.Path, "defaults"), status.Config.Generation))
+	table.Row("Broker", fmt.Sprintf("%s; %d connected, %d queued, %d retained, %d dropped",
+		strings.Join(broker.Listeners, ", "), broker.Clients, broker.Queued, broker.Retained, broker.Dropped))
+	switch {
+	case !log.Enabled:
+		table.Row("Log", "off: nothing survives a restart")
+	case log.Full:
+		table.Row("Log", Bytes(log.SizeBytes)+", FULL: durable publishes are refused; see runbooks/disk-full.md")
+	default:
+		table.Row("Log", Bytes(log.SizeBytes)+", fsync "+log.FsyncPolicy)
+	}
+	if status.Archive.Enabled {
+		table.Row("Archive", fmt.Sprintf("%d messages behind", status.Archive.LagMessages))
+	}
+	table.Row("Dead letters", strconv.Itoa(status.DeadLetters))
+}
+
+func printSessions(w io.Writer, sessions []admin.SessionStatus) {
+	if len(sessions) == 0 {
+		return
+	}
+	_, _ = fmt.Fprintln(w)
+	table := NewTable(w, "SESSION", "URL", "STATE", "NOTE")
+	filters := 0
+	for _, session := range sessions {
+		table.Row(session.Name, session.URL, session.State, sessionNote(session))
+		filters += len(session.Filters)
+	}
+	_ = table.Flush()
+	if filters == 0 {
+		return
+	}
+	_, _ = fmt.Fprintln(w)
+	table = NewTable(w, "SESSION", "FILTER", "STATE", "NOTE")
+	for _, session := range sessions {
+		for _, filter := range session.Filters {
+			note := filter.Problem
+			if filter.UnsubackCode != "" {
+				note = strings.TrimSpace(note + " UNSUBACK " + filter.UnsubackCode)
+			}
+			table.Row(session.Name, filter.Filter, filter.State, cmp.Or(note, "-"))
+		}
+	}
+	_ = table.Flush()
+}
+
+func sessionNote(session admin.SessionStatus) string {
+	var notes []string
+	if session.Reason != "" {
+		notes = append(notes, session.Reason)
+	}
+	if lease := session.Lease; lease != nil && lease.Owner == "" {
+		notes = append(notes, "no lease owner")
+	} else if lease != nil {
+		notes = append(notes, fmt.Sprintf("lease: %s, token %d, %s left", lease.Owner, lease.Token, seconds(lease.RemainingSeconds)))
+	}
+	if !session.ExpiresAt.IsZero() {
+		notes = append(notes, "expires upstream at "+session.ExpiresAt.Format(time.RFC3339))
+	}
+	return cmp.Or(strings.Join(notes, "; "), "-")
+}
+
+func printRoutes(w io.Writer, routes []admin.RouteStatus) {
+	if len(routes) == 0 {
+		return
+	}
+	_, _ = fmt.Fprintln(w)
+	table := NewTable(w, "ROUTE", "FROM", "TO", "MESSAGES", "DROPPED", "QUEUED", "OLDEST")
+	for _, route := range routes {
+		name, oldest := route.Name, "-"
+		if route.Removed {
+			name += " (removed)"
+		}
+		if route.Queued > 0 {
+			oldest = seconds(route.OldestAgeSeconds).String()
+		}
+		table.Row(name, route.From, route.To, strconv.FormatUint(route.Messages, 10), strconv.FormatUint(route.Dropped, 10), strconv.Itoa(route.Queued), oldest)
+	}
+	_ = table.Flush()
+}
+
+func seconds(count float64) time.Duration {
+	return time.Duration(count * float64(time.Second)).Round(time.Second)
+}
