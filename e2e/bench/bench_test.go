@@ -1,0 +1,117 @@
+// Package bench compares Holdfast with other brokers in one run:
+//
+//	go test ./e2e/bench -run '^$' -bench Peers -benchtime 1x
+package bench
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"holdfast/e2e/internal/rig"
+	"holdfast/internal/mqtt"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+var fanIn = load{publishers: 4, subscribers: 1, qos: 1, window: 256, lead: 4096}
+
+func BenchmarkPeers(b *testing.B) {
+	againstMemory := func(l load) func(*testing.B) {
+		return func(b *testing.B) {
+			compare(b, l, holdfast(b, "Holdfast", ""), holdfast(b, "Holdfast, durability off", inMemory), mosquitto(b))
+		}
+	}
+	b.Run("fan-in", func(b *testing.B) { compare(b, fanIn, holdfast(b, "Holdfast", ""), mosquitto(b), nats(b)) })
+	b.Run("fan-out", againstMemory(load{publishers: 1, subscribers: 20, qos: 1, window: 256, lead: 1000}))
+	b.Run("fsync-always", func(b *testing.B) {
+		compare(b, load{publishers: 4, subscribers: 1, qos: 1, window: 1024, lead: 4096},
+			holdfast(b, "Holdfast", "durability: {fsync_policy: always}"), mosquitto(b))
+	})
+	for _, direction := range []string{"in", "out"} {
+		b.Run("bridge-"+direction, func(b *testing.B) { compare(b, fanIn, holdfastBridge(b, direction), mosquittoBridge(b, direction)) })
+	}
+	b.Run("qos0", againstMemory(load{publishers: 4, subscribers: 1, cleanSessions: true, window: 256, lead: 4096}))
+	b.Run("1000-publishers", func(b *testing.B) {
+		compare(b, load{publishers: 1000, subscribers: 1, qos: 1, window: 1, lead: 4096}, holdfast(b, "Holdfast", ""), mosquitto(b))
+	})
+	b.Run("latency", againstMemory(load{publishers: 1, subscribers: 1, qos: 1, window: 1, lead: 4096, pace: time.Millisecond}))
+	b.Run("bystanders", func(b *testing.B) {
+		compare(b, fanIn, holdfast(b, "Holdfast", ""), withIdleSubscriptions(b, 100_000), withIdleRoutes(b, 1000))
+	})
+	b.Run("archive", func(b *testing.B) { compare(b, fanIn, withArchive(b), mosquitto(b)) })
+	b.Run("idle-connections", idleConnections)
+}
+
+func withIdleSubscriptions(b *testing.B, count int) *peer {
+	const perClient = 1000
+	p := holdfast(b, fmt.Sprintf("with %d subscriptions", count), "")
+	for first := 0; first < count; first += perClient {
+		var filters []string
+		for i := first; i < first+perClient; i++ {
+			filters = append(filters, fmt.Sprintf([]string{"load/other-%d/+", "site/%d/#", "+/%d/state"}[i%3], i))
+		}
+		c, err := dial(p.subscribeOn, mqtt.V5, fmt.Sprint("bystander-", first), true)
+		if err == nil {
+			b.Cleanup(c.close)
+			err = c.subscribe(1, filters...)
+		}
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
+	return p
+}
+
+func withIdleRoutes(b *testing.B, count int) *peer {
+	var config strings.Builder
+	fmt.Fprintf(&config, "sessions: [{name: cloud, url: %q, client_id: edge}]\nroutes:\n", rig.Start(b, inMemory).URL())
+	for i := range count {
+		fmt.Fprintf(&config, "  - {name: r%d, from: local, to: cloud, filter: \"load/other-%[1]d/#\"}\n", i)
+	}
+	return holdfast(b, fmt.Sprintf("with %d routes", count), config.String())
+}
+
+// withArchive counts a run as done only when its last row is in the table.
+func withArchive(b *testing.B) *peer {
+	node := rig.Start(b, "archive: {enabled: true}")
+	p := broker("Holdfast, into the table", node.Address, node.PID())
+	p.settle = func() {
+		node.Await("the archive to catch up", func() bool { return node.Status().Archive.LagMessages == 0 })
+	}
+	return p
+}
+
+func idleConnections(b *testing.B) {
+	const count = 10_000
+	fmt.Printf("\n%s\n", b.Name())
+	for _, p := range []*peer{holdfast(b, "Holdfast", ""), mosquitto(b)} {
+		emptyKiB := memoryKiB(b, p.pid, "VmRSS")
+		clients := make([]*client, count)
+		for i := range clients {
+			var err error
+			if clients[i], err = dial(p.publishTo, mqtt.V5, fmt.Sprint("idle-", i), false); err != nil {
+				b.Fatalf("%s: %v", p.name, err)
+			}
+		}
+		eachKiB := float64(memoryKiB(b, p.pid, "VmRSS")-emptyKiB) / count
+		fmt.Printf("  %-10s empty %.1f MiB, each of %d connections %.1f KiB\n", p.name, float64(emptyKiB)/1024, count, eachKiB)
+		for _, c := range clients {
+			c.close()
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// The figures count only because a run fails when a message goes missing.
+func TestLoadNoticesLoss(t *testing.T) {
+	whole := holdfast(t, "whole", "")
+	if result, err := fanIn.drive(whole, 50*time.Millisecond); err != nil || result.deliveries == 0 {
+		t.Errorf("a sound broker gave %+v, %v", result, err)
+	}
+	lossy := holdfast(t, "lossy", "broker: {max_queued_messages: 1}")
+	if _, err := fanIn.drive(lossy, time.Second); err == nil {
+		t.Error("a broker that drops messages passed")
+	}
+}
