@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -45,8 +46,11 @@ type Dispatcher struct {
 	archive Stamper
 	guard   *router.LoopGuard
 	letters *outbox.DeadLetters
+	office  *Letters
 	logger  hclog.Logger
 	counts  tally
+	// published is the table, for readers that do not hold the log's lock.
+	published atomic.Pointer[table]
 
 	// Guarded by the log's lock.
 	table   *table
@@ -56,9 +60,6 @@ type Dispatcher struct {
 	// mu guards outboxes. It is never held while waiting for the log's lock.
 	mu       sync.Mutex
 	outboxes map[string]*outbox.Outbox
-
-	// operating lets one redrive or delete run at a time.
-	operating sync.Mutex
 }
 
 // New recovers the outboxes and dead letters from the log. Call Attach before Deliver.
@@ -76,12 +77,16 @@ func New(options Options) *Dispatcher {
 	for _, session := range outbox.Sessions(d.log) {
 		d.Outbox(session)
 	}
+	d.office = &Letters{log: d.log, store: d.letters, dispatcher: d}
 	d.Reconfigure(options.Config)
 	return d
 }
 
 // Attach names the broker, which is built after its Gate.
 func (d *Dispatcher) Attach(b *broker.Broker) { d.broker = b }
+
+// Letters returns the operator's view of the dead letters.
+func (d *Dispatcher) Letters() *Letters { return d.office }
 
 // Outbox returns a session's outbox. Call it outside a Tx.
 func (d *Dispatcher) Outbox(session string) *outbox.Outbox {
@@ -135,6 +140,7 @@ func (d *Dispatcher) Reconfigure(c *config.Config) {
 	tx := d.log.Begin()
 	defer tx.Commit()
 	d.table = newTable(tx, c, destinations, &d.counts)
+	d.published.Store(d.table)
 	clear(d.blocked)
 	for _, box := range d.snapshot() {
 		for _, lane := range box.Lanes() {

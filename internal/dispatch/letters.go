@@ -1,0 +1,179 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"holdfast/durability"
+	"holdfast/internal/admin"
+	"holdfast/outbox"
+)
+
+const (
+	listedPayloadBytes = 256
+	maxListedFailures  = 20
+)
+
+var letterReasons = []string{
+	outbox.ReasonTooLarge, outbox.ReasonRefused, outbox.ReasonDropsConnection, outbox.ReasonInvalidTopic, outbox.ReasonNoSubscriber,
+	outbox.ReasonNoDestination, outbox.ReasonAbandoned, outbox.ReasonPinnedReplay, outbox.ReasonUnmatched,
+}
+
+// Letters lists, redrives and deletes dead letters. It implements admin.DeadLetters.
+type Letters struct {
+	log   *durability.Log
+	store *outbox.DeadLetters
+	// dispatcher is nil for the log of a process that is stopped.
+	dispatcher *Dispatcher
+	// operating lets one redrive or delete run at a time, so none sends a letter twice.
+	operating sync.Mutex
+}
+
+// StoppedLetters returns the dead letters in a log that no process is using. They cannot be redriven.
+func StoppedLetters(log *durability.Log) *Letters {
+	return &Letters{log: log, store: outbox.OpenDeadLetters(log, nil)}
+}
+
+// ListLetters returns one page.
+func (l *Letters) ListLetters(ctx context.Context, query admin.LetterQuery) (admin.LetterPage, error) {
+	stats := l.store.Stats()
+	page := admin.LetterPage{Letters: []admin.DeadLetter{}, Total: stats.Letters + stats.Unmatched}
+	if err := checkReason(query.Reason); err != nil {
+		return page, err
+	}
+	for letter, err := range l.store.After(query.After) {
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return page, explain(errors.Join(err, ctx.Err()))
+		case !matches(&letter, query.Route, query.Reason):
+		case len(page.Letters) >= max(query.Limit, 1):
+			page.Next = page.Letters[len(page.Letters)-1].ID
+			return page, nil
+		default:
+			page.Letters = append(page.Letters, summarize(&letter, listedPayloadBytes))
+		}
+	}
+	return page, nil
+}
+
+// ShowLetter returns one letter in full.
+func (l *Letters) ShowLetter(_ context.Context, id string) (admin.DeadLetter, error) {
+	letter, err := l.store.Get(id)
+	if err != nil {
+		return admin.DeadLetter{}, explain(err)
+	}
+	shown, properties := summarize(&letter, len(letter.Message.Payload)), letter.Message.Properties
+	shown.ContentType, shown.ResponseTopic, shown.CorrelationData = properties.ContentType(), properties.ResponseTopic(), properties.CorrelationData()
+	for key, value := range properties.Users() {
+		shown.UserProperties = append(shown.UserProperties, [2]string{key, value})
+	}
+	return shown, nil
+}
+
+// DeleteLetters discards the selected letters for good.
+func (l *Letters) DeleteLetters(ctx context.Context, selection admin.LetterSelection) (admin.LetterResult, error) {
+	return l.each(ctx, selection, func(letter *outbox.Letter) error {
+		tx := l.log.Begin()
+		defer tx.Commit()
+		l.store.Remove(tx, letter.ID)
+		return nil
+	})
+}
+
+// each acts on the selected letters in order, and returns once the result is synced.
+func (l *Letters) each(ctx context.Context, selection admin.LetterSelection, act func(*outbox.Letter) error) (admin.LetterResult, error) {
+	l.operating.Lock()
+	defer l.operating.Unlock()
+	result := admin.LetterResult{Failures: []admin.LetterFailure{}}
+	candidates, err := l.candidates(selection)
+	if err != nil {
+		return result, err
+	}
+	for letter, err := range candidates {
+		if err != nil || ctx.Err() != nil {
+			return result, explain(errors.Join(err, ctx.Err()))
+		} else if !matches(&letter, selection.Route, selection.Reason) {
+			continue
+		}
+		if err := act(&letter); err == nil {
+			result.Done++
+		} else if result.Failed++; len(result.Failures) < maxListedFailures {
+			result.Failures = append(result.Failures, admin.LetterFailure{ID: letter.ID, Error: err.Error()})
+		}
+	}
+	return result, l.log.Wait(l.log.End(), durability.Synced)
+}
+
+// candidates checks every ID first, so that a mistyped one changes nothing.
+func (l *Letters) candidates(selection admin.LetterSelection) (iter.Seq2[outbox.Letter, error], error) {
+	if selection.Empty() {
+		return nil, admin.Errorf(http.StatusBadRequest, "select dead letters by ids, route or reason, or set all")
+	} else if err := checkReason(selection.Reason); err != nil {
+		return nil, err
+	} else if len(selection.IDs) == 0 {
+		return l.store.After(""), nil
+	}
+	var ids []string
+	seen := map[string]bool{}
+	for _, id := range selection.IDs {
+		letter, err := l.store.Get(id)
+		if err != nil {
+			return nil, explain(err)
+		} else if !seen[letter.ID] {
+			seen[letter.ID], ids = true, append(ids, letter.ID)
+		}
+	}
+	return func(yield func(outbox.Letter, error) bool) {
+		for _, id := range ids {
+			if !yield(l.store.Get(id)) {
+				return
+			}
+		}
+	}, nil
+}
+
+func matches(letter *outbox.Letter, route, reason string) bool {
+	return (route == "" || letter.Route.Name == route) && (reason == "" || letter.Reason == reason)
+}
+
+func checkReason(reason string) error {
+	if reason == "" || slices.Contains(letterReasons, reason) {
+		return nil
+	}
+	return admin.Errorf(http.StatusBadRequest, "unknown reason %q: use one of %s", reason, strings.Join(letterReasons, ", "))
+}
+
+func explain(err error) error {
+	if errors.Is(err, outbox.ErrNoSuchLetter) {
+		return admin.Errorf(http.StatusNotFound, "%v; `holdfast dlq list` shows the IDs", err)
+	}
+	return err
+}
+
+func summarize(letter *outbox.Letter, maxPayloadBytes int) admin.DeadLetter {
+	m := &letter.Message
+	summary := admin.DeadLetter{
+		ID: letter.ID, Reason: letter.Reason, Detail: letter.Detail,
+		Route: letter.Route.Name, From: letter.Route.From, To: letter.Route.To,
+		Topic: m.Topic, DestinationTopic: letter.Route.Rewrite(m.Topic), QoS: m.QoS, Retain: m.Retain,
+		ArrivedAt: time.UnixMilli(m.ArrivedUnixMs).UTC(), ParkedAt: letter.ParkedAt.UTC(),
+		PayloadBytes: len(m.Payload), PayloadTruncated: len(m.Payload) > maxPayloadBytes,
+	}
+	if m.ExpiresUnixMs != 0 {
+		summary.ExpiresAt = time.UnixMilli(m.ExpiresUnixMs).UTC()
+	}
+	start := m.Payload[:min(len(m.Payload), maxPayloadBytes)]
+	if utf8.Valid(m.Payload) {
+		summary.Payload = strings.ToValidUTF8(string(start), "")
+	} else {
+		summary.PayloadBase64 = slices.Clone(start)
+	}
+	return summary
+}

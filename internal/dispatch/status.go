@@ -1,0 +1,69 @@
+package dispatch
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"holdfast/internal/admin"
+	"holdfast/outbox"
+)
+
+// currentTable returns the table, of which only the routes and destinations may be read outside a Tx.
+func (d *Dispatcher) currentTable() *table { return d.published.Load() }
+
+// Describe fills in the routes, the dead letters, and a warning for each stranded outbox.
+func (d *Dispatcher) Describe(status *admin.Status) {
+	stats := d.letters.Stats()
+	status.DeadLetters = stats.Letters + stats.Unmatched
+	status.Routes = d.routeStatuses(d.currentTable())
+	status.Warnings = append(status.Warnings, d.Stranded()...)
+}
+
+// Stranded describes each outbox that holds messages for a session that the config does not have.
+func (d *Dispatcher) Stranded() (warnings []string) {
+	t, outboxes := d.currentTable(), d.snapshot()
+	for _, session := range slices.Sorted(maps.Keys(outboxes)) {
+		if _, configured := t.destinations[session]; !configured && outboxes[session].Len() > 0 {
+			warnings = append(warnings, fmt.Sprintf(
+				"the outbox of session %[1]s holds %[2]d messages, but the config has no such session: "+
+					"put the session back to deliver them, or move them to the dead letters with `holdfast session retire %[1]s --abandon`",
+				session, outboxes[session].Len()))
+		}
+	}
+	return warnings
+}
+
+// routeStatuses lists the config's routes, then the removed ones that still hold messages.
+func (d *Dispatcher) routeStatuses(t *table) []admin.RouteStatus {
+	statuses := make([]admin.RouteStatus, 0, len(t.routes))
+	for _, r := range t.routes {
+		status := admin.RouteStatus{
+			Name: r.Name, From: r.From, To: r.To, Filter: r.Filter,
+			Messages: r.counts.messages.Load(), Dropped: r.counts.droppedInAll(),
+		}
+		if r.lane != nil {
+			describeLane(&status, r.lane)
+		}
+		statuses = append(statuses, status)
+	}
+	outboxes := d.snapshot()
+	for _, session := range slices.Sorted(maps.Keys(outboxes)) {
+		for _, lane := range outboxes[session].Lanes() {
+			if !t.uses(lane) && lane.Len() > 0 {
+				status := admin.RouteStatus{Name: lane.Route(), To: session, Removed: true}
+				describeLane(&status, lane)
+				statuses = append(statuses, status)
+			}
+		}
+	}
+	return statuses
+}
+
+func describeLane(status *admin.RouteStatus, lane *outbox.Lane) {
+	status.Queued, status.QueuedBytes = lane.Len(), lane.Bytes()
+	if oldest := lane.Oldest(); !oldest.IsZero() {
+		status.OldestAgeSeconds = max(0, time.Since(oldest).Round(time.Millisecond).Seconds())
+	}
+}
