@@ -9,6 +9,11 @@ import (
 )
 
 // Link is one live connection to a destination. Serve calls it from one goroutine.
+//
+// If the destination gives a passing reason for hanging up, the link answers
+// Retry for all that is in flight, so that no message is blamed. A link that
+// also has the method Blocked() string is not given up as stalled while that
+// names a reason, such as a RabbitMQ memory alarm.
 type Link interface {
 	// Window is the most messages that may be unconfirmed at a time.
 	Window() int
@@ -25,6 +30,8 @@ type Link interface {
 	// stop reading from the network while the receiver is busy.
 	Confirms() <-chan []Confirm
 }
+
+type blockable interface{ Blocked() string }
 
 // Confirm is the destination's answer to one message.
 type Confirm struct {

@@ -133,6 +133,11 @@ func (s *sender) checkStall() error {
 		return nil
 	}
 	s.setStalled(true)
+	if link, ok := s.link.(blockable); ok && link.Blocked() != "" {
+		s.waitingSince = time.Now() // a new link would be blocked too, and repeat a window of messages
+		s.wakeBy(s.waitingSince.Add(timeout))
+		return nil
+	}
 	return fmt.Errorf("%w: no acknowledgement for %s, with %d in flight", ErrStalled, timeout, s.unconfirmed)
 }
 
