@@ -1,16 +1,10 @@
 package broker
 
 import (
-	"errors"
+	"time"
 
 	"holdfast/durability"
 	"holdfast/router"
-)
-
-// Errors that refuse a publish, besides durability.ErrFull.
-var (
-	ErrQueueFull    = errors.New("a subscriber's queue is full, and queue_overflow is reject")
-	ErrRetainedFull = errors.New("the retained messages have reached max_retained_bytes")
 )
 
 // Gate sees every client publish and will, and calls Batch.Publish for those
@@ -20,29 +14,78 @@ type Gate interface {
 	Enter(b *Batch, m *router.Message) (heard bool, err error)
 }
 
-// Broker is the local MQTT broker.
-type Broker struct{ log *durability.Log }
+type openGate struct{}
+
+func (openGate) Enter(b *Batch, m *router.Message) (bool, error) { return b.Publish(m, nil) }
 
 // Batch is exclusive access to the broker and the log, from Begin to Commit.
-type Batch struct{ tx *durability.Tx }
+type Batch struct {
+	broker    *Broker
+	tx        *durability.Tx
+	nowUnixMs int64
+
+	origin  *session // whose message is passing the gate, for No Local
+	touched []*conn  // those that may have something new to send
+
+	// Scratch space for one message.
+	message    router.Message
+	deliveries []delivery
+	targets    []durability.Target
+}
 
 // Begin takes the broker's lock, then the log's. Never call it inside a Tx.
-func (b *Broker) Begin() *Batch { return &Batch{tx: b.log.Begin()} }
+func (b *Broker) Begin() *Batch {
+	b.mu.Lock()
+	b.batch.tx = b.log.Begin()
+	b.batch.nowUnixMs = time.Now().UnixMilli()
+	return &b.batch
+}
 
 // Tx is the log transaction that Commit ends.
 func (b *Batch) Tx() *durability.Tx { return b.tx }
 
-// Commit unlocks and wakes the writers of the clients that got messages.
-func (b *Batch) Commit() durability.Position { return b.tx.Commit() }
-
-// Publish hands m to the local subscribers, the retained store and the queues
-// in also, all or nothing. It keeps no reference to m or also.
-func (b *Batch) Publish(m *router.Message, also []durability.Target) (heard bool, err error) {
-	return false, b.tx.Append(m, also, m.Retain)
+// Commit unlocks, and starts sending to the clients that got messages.
+func (b *Batch) Commit() durability.Position {
+	var few [8]*conn
+	position, claimed := b.commit(few[:0])
+	for _, c := range claimed {
+		go c.pump()
+	}
+	return position
 }
 
-// HasSubscriber reports whether Publish would find a subscriber for the topic.
-func (b *Batch) HasSubscriber(topic string) bool { return false }
+// commit unlocks, and appends to claimed each connection whose pump the caller must now run.
+func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
+	position := b.tx.Commit()
+	for _, c := range b.touched {
+		c.touched = false
+		c.tieReplies(position)
+		if c.claimPump() {
+			claimed = append(claimed, c)
+		}
+	}
+	clear(b.touched)
+	b.touched = b.touched[:0]
+	b.message = router.Message{}
+	b.broker.mu.Unlock()
+	return position, claimed
+}
 
-// PublishSystem publishes a retained message that stays out of the log. Call it outside a Batch.
-func (b *Broker) PublishSystem(topic string, payload []byte) {}
+func (b *Batch) touch(c *conn) {
+	if !c.touched {
+		c.touched = true
+		b.touched = append(b.touched, c)
+	}
+}
+
+// enter passes a session's own message through the gate.
+func (b *Batch) enter(from *session, m router.Message) (heard bool, err error) {
+	b.origin, b.message = from, m
+	heard, err = b.broker.gate.Enter(b, &b.message)
+	if err != nil && m.QoS == 0 {
+		// It cannot be stored, nor can its publisher be told, but live subscribers need no storage.
+		heard, _ = b.route(&m, nil, false)
+	}
+	b.origin = nil
+	return heard, err
+}

@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"strings"
+
+	"holdfast/internal/access"
+	"holdfast/internal/listener"
+	"holdfast/internal/mqtt"
+)
+
+type proof byte
+
+const (
+	anonymous proof = iota
+	byPassword
+	byCertificate
+)
+
+// identity is who a client is, and how that is known.
+type identity struct {
+	username   string
+	proof      proof
+	credential access.Credential
+}
+
+// authenticate hashes a password, so it must run outside the lock.
+func (s *settings) authenticate(c *conn, connect *mqtt.Connect) (identity, error) {
+	switch {
+	case connect.Properties.AuthMethod != nil: // [MQTT-4.12.0-1]
+		return identity{}, refusal(mqtt.BadAuthenticationMethod, "enhanced authentication is not supported")
+	case c.endpoint.UseIdentityAsUsername:
+		name := listener.PeerName(c.socket)
+		if name == "" {
+			return identity{}, refusal(mqtt.NotAuthorized, "the client certificate has no name")
+		}
+		return identity{username: name, proof: byCertificate}, nil
+	case connect.HasUsername && s.policy.HasPasswords():
+		credential, ok := s.policy.Authenticate(connect.Username, connect.Password)
+		if !ok {
+			return identity{}, refusal(mqtt.BadUsernameOrPassword, "wrong user name or password")
+		}
+		return identity{username: connect.Username, proof: byPassword, credential: credential}, nil
+	case s.AdmitsAnonymous(*c.endpoint):
+		return identity{username: connect.Username}, nil
+	}
+	return identity{}, refusal(mqtt.NotAuthorized, "this listener admits no anonymous clients: see password_file and allow_anonymous")
+}
+
+// stillAdmits reports whether a client that other settings admitted may stay.
+func (s *settings) stillAdmits(c *conn) bool {
+	switch {
+	case c.identity.proof == byCertificate:
+		return true
+	case c.identity.username != "" && s.policy.HasPasswords():
+		return c.identity.proof == byPassword && s.policy.StillValid(c.identity.credential)
+	}
+	return s.AdmitsAnonymous(*c.endpoint)
+}
+
+// owns reports whether the client's user name means something: it was proved, or it selects ACL rules.
+func (s *settings) owns(who identity) bool {
+	return who.proof != anonymous || s.policy.HasPasswords() || s.ACLFile != ""
+}
+
+func (s *session) mayPublish(topic string) bool {
+	return (topic[0] != '$' || !isReserved(topic)) && s.permissions.CanWrite(topic)
+}
+
+// isReserved leaves open the one $SYS topic on which a Mosquitto bridge reports its state.
+func isReserved(topic string) bool {
+	if bridge, ok := strings.CutPrefix(topic, "$SYS/broker/connection/"); ok {
+		return !strings.HasSuffix(bridge, "/state")
+	}
+	first, _, _ := strings.Cut(topic, "/")
+	return first == "$SYS" || first == "$share"
+}
+
+func (s *settings) tooDeep(topic string) bool {
+	return len(topic) >= s.MaxTopicDepth && strings.Count(topic, "/") >= s.MaxTopicDepth
+}

@@ -1,0 +1,158 @@
+package broker
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"holdfast/internal/config"
+	"holdfast/internal/listener"
+	"holdfast/internal/mqtt"
+)
+
+// lingerTimeout is how long a closing connection has to take its last packets.
+const lingerTimeout = time.Second
+
+var errGoodbye = errors.New("the client sent DISCONNECT")
+
+// conn is one client's connection. The broker's lock guards it, except where noted.
+type conn struct {
+	broker   *Broker
+	socket   net.Conn
+	endpoint *config.Listener
+
+	// Only the reader uses these.
+	reader       *mqtt.Reader
+	decoder      mqtt.Decoder
+	readDeadline time.Time
+
+	// Only the pump uses these.
+	direct *directWriter // nil unless the socket is plain TCP
+	broken bool
+
+	// The handshake sets these.
+	clientID         string
+	identity         identity
+	version          mqtt.Version
+	bridge           bool
+	wantsProblemInfo bool
+	keepalive        time.Duration
+	maxPacketBytes   int // the client's limit
+	session          *session
+
+	aliases    topicAliases
+	unreleased int // QoS 2 publishes on this connection that await PUBREL
+
+	cursor     uint64 // the next queue index to send
+	resumeEnd  uint64 // entries below this index may have begun on an earlier connection
+	window     window
+	backlog    backlog
+	retryTimer *time.Timer
+
+	out     *output
+	hold    hold          // what the replies of the current batch wait for
+	drained chan struct{} // set while the reader waits for the pump to take its replies
+	touched bool
+	pumping bool
+
+	closing     bool
+	cause       error
+	departed    chan struct{} // set while another connection waits for this one's client ID
+	lingerTimer *time.Timer
+	halvesDone  atomic.Int32 // the reader and the pump
+}
+
+func newConn(b *Broker, socket net.Conn, endpoint *config.Listener) *conn {
+	return &conn{broker: b, socket: socket, endpoint: endpoint, direct: newDirectWriter(socket)}
+}
+
+// close parts the connection from its session at once. The socket stays open
+// a moment longer, for the replies already earned and the reason.
+func (c *conn) close(batch *Batch, cause error) {
+	if c.closing {
+		return
+	}
+	b := c.broker
+	c.closing, c.cause = true, cause
+	b.counters.closed[closeKindOf(cause)]++
+	c.sayWhy(batch, cause)
+	batch.touch(c)
+	c.lingerTimer = time.AfterFunc(lingerTimeout, func() { listener.Abort(c.socket) })
+	c.resumeReader()
+	if c.departed != nil {
+		close(c.departed)
+	}
+	if c.retryTimer != nil {
+		c.retryTimer.Stop()
+	}
+	if s := c.session; s != nil {
+		b.connected--
+		b.counters.lost[discardedAbsent] += uint64(len(c.backlog.items))
+		s.conn, s.resumeFrom = nil, c.window.oldestOr(c.cursor)
+		c.backlog = backlog{}
+		batch.leave(s)
+	}
+}
+
+func (c *conn) sayWhy(batch *Batch, cause error) {
+	var told *mqtt.Error
+	if !errors.As(cause, &told) || c.version == 0 || c.session != nil && c.version != mqtt.V5 {
+		return
+	}
+	properties := mqtt.Properties{ReasonString: c.reasonString(told.Detail)}
+	if c.session == nil {
+		connack := mqtt.Connack{Reason: told.Reason, Properties: properties}
+		c.reply(batch, atOnce, connack.Append(c.buffer(), c.version))
+		return
+	}
+	disconnect := mqtt.Disconnect{Reason: told.Reason, Properties: properties}
+	c.reply(batch, atOnce, disconnect.Append(c.buffer(), c.version))
+}
+
+// reasonString leaves out a text that would make its packet too large [MQTT-3.14.2-3].
+func (c *conn) reasonString(text string) string {
+	const restOfPacketBytes = 12
+	if len(text)+restOfPacketBytes > c.maxPacketBytes {
+		return ""
+	}
+	return text
+}
+
+// finishReading discards input until the client hangs up: closing a socket
+// with unread bytes resets it, which can destroy what was last sent.
+func (c *conn) finishReading() {
+	c.reader.Release()
+	_, _ = io.Copy(io.Discard, c.socket)
+	c.finishHalf()
+}
+
+func (c *conn) finishWriting() {
+	if half, ok := c.socket.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+		c.socket.Close()
+	}
+	c.finishHalf()
+}
+
+func (c *conn) finishHalf() {
+	if c.halvesDone.Add(1) < 2 {
+		return
+	}
+	b := c.broker
+	c.socket.Close()
+	c.lingerTimer.Stop()
+	level := hclog.Info
+	if closeKindOf(c.cause).isRoutine() {
+		level = hclog.Debug
+	}
+	if level >= b.logger.GetLevel() {
+		b.logger.Log(level, "connection closed", "client_id", c.clientID, "address", c.socket.RemoteAddr().String(), "reason", c.cause)
+	}
+	b.mu.Lock()
+	delete(b.conns, c)
+	b.mu.Unlock()
+	b.running.Done()
+}

@@ -1,0 +1,180 @@
+package broker
+
+import (
+	"strings"
+
+	"holdfast/internal/mqtt"
+	"holdfast/internal/topictree"
+	"holdfast/router"
+)
+
+const (
+	maxCacheBytes   = 8 << 20
+	cacheEntryBytes = 128
+	recipientBytes  = 40
+)
+
+type subscription struct {
+	mqtt.Subscription
+	id      uint32
+	tag     tag
+	session *session
+	slot    int // its place among its audience's members
+}
+
+// audience is the ordinary subscriptions to one filter, or one share group's.
+type audience struct {
+	members []*subscription
+	turn    int // of a share group: where the search for the next member starts
+}
+
+type filterEntry struct {
+	ordinary audience
+	groups   map[string]*audience
+}
+
+// recipient is a session with all its ordinary subscriptions that match a topic.
+type recipient struct {
+	session *session
+	tag     tag
+	ownTag  tag // for its own messages: leaves out No Local subscriptions, and may be empty
+}
+
+// match is who may hear a topic. It is valid until the next lookup.
+type match struct {
+	recipients []recipient
+	groups     []*audience
+	generation uint64
+}
+
+// subscriptionIndex finds the subscribers of a topic, and remembers them until
+// a subscription or a permission changes.
+type subscriptionIndex struct {
+	filters     topictree.Filters[*filterEntry]
+	count       int
+	sharedCount int
+
+	cache      map[string]*match
+	cacheBytes int
+	generation uint64
+	trimmedAt  uint64 // the generation at the last trim
+	uncached   match
+	walks      uint64
+}
+
+func (x *subscriptionIndex) invalidate() { x.generation++ }
+
+func (x *subscriptionIndex) add(sub *subscription) {
+	group, filter := router.SplitShare(sub.Filter)
+	entry, ok := x.filters.Get(filter)
+	if !ok {
+		entry = &filterEntry{}
+		x.filters.Set(filter, entry)
+	}
+	a := &entry.ordinary
+	if group != "" {
+		if entry.groups == nil {
+			entry.groups = map[string]*audience{}
+		}
+		if a = entry.groups[group]; a == nil {
+			a = &audience{}
+			entry.groups[group] = a
+		}
+		x.sharedCount++
+	}
+	sub.slot = len(a.members)
+	a.members = append(a.members, sub)
+	x.count++
+	x.invalidate()
+}
+
+func (x *subscriptionIndex) remove(sub *subscription) {
+	group, filter := router.SplitShare(sub.Filter)
+	entry, _ := x.filters.Get(filter)
+	a := &entry.ordinary
+	if group != "" {
+		a = entry.groups[group]
+		x.sharedCount--
+	}
+	last := len(a.members) - 1
+	a.members[sub.slot] = a.members[last]
+	a.members[sub.slot].slot = sub.slot
+	a.members[last] = nil
+	if a.members = a.members[:last]; last == 0 {
+		delete(entry.groups, group)
+	}
+	if len(entry.ordinary.members) == 0 && len(entry.groups) == 0 {
+		x.filters.Delete(filter)
+	}
+	x.count--
+	x.invalidate()
+}
+
+// group returns the members of a $share filter, or nil.
+func (x *subscriptionIndex) group(sharedFilter string) *audience {
+	group, filter := router.SplitShare(sharedFilter)
+	if entry, ok := x.filters.Get(filter); ok {
+		return entry.groups[group]
+	}
+	return nil
+}
+
+func (x *subscriptionIndex) match(topic string) *match {
+	found := x.cache[topic]
+	switch {
+	case found != nil && found.generation == x.generation:
+		return found
+	case x.cacheBytes >= maxCacheBytes || x.count == 0:
+		x.walk(topic, &x.uncached)
+		return &x.uncached
+	case found == nil:
+		if x.cache == nil {
+			x.cache = map[string]*match{}
+		}
+		found = &match{}
+		x.cache[strings.Clone(topic)] = found
+		x.cacheBytes += cacheEntryBytes + len(topic)
+	}
+	before := cap(found.recipients) + cap(found.groups)
+	x.walk(topic, found)
+	x.cacheBytes += (cap(found.recipients) + cap(found.groups) - before) * recipientBytes
+	return found
+}
+
+// trimCache lets a full cache follow the traffic, and a stale one let go of ended sessions.
+func (x *subscriptionIndex) trimCache() {
+	if x.cacheBytes >= maxCacheBytes || x.trimmedAt != x.generation {
+		x.cache, x.cacheBytes, x.uncached, x.trimmedAt = nil, 0, match{}, x.generation
+	}
+}
+
+func (x *subscriptionIndex) walk(topic string, into *match) {
+	x.walks++
+	*into = match{recipients: into.recipients[:0], groups: into.groups[:0], generation: x.generation}
+	x.filters.Match(topic, func(entry *filterEntry) bool {
+		for _, sub := range entry.ordinary.members {
+			if sub.session.permissions.CanRead(topic) {
+				into.include(sub, x.walks)
+			}
+		}
+		for _, group := range entry.groups {
+			if group.canRead(topic) {
+				into.groups = append(into.groups, group)
+			}
+		}
+		return true
+	})
+}
+
+func (m *match) include(sub *subscription, walk uint64) {
+	s := sub.session
+	if s.lastWalk != walk {
+		s.lastWalk, s.recipientSlot = walk, len(m.recipients)
+		m.recipients = append(m.recipients, recipient{session: s})
+	}
+	r := &m.recipients[s.recipientSlot]
+	r.tag = r.tag.merge(sub.tag)
+	if !sub.NoLocal {
+		r.ownTag = r.ownTag.merge(sub.tag)
+	}
+}

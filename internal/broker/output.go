@@ -1,0 +1,137 @@
+package broker
+
+import (
+	"net"
+	"sync"
+	"syscall"
+
+	"holdfast/durability"
+)
+
+const (
+	// chunkBytes is how much is encoded ahead of a write.
+	chunkBytes = 256 << 10
+	// largePayloadBytes is the size from which a payload is written from where it lies.
+	largePayloadBytes = 32 << 10
+	maxReplyBytes     = 1 << 20
+)
+
+// hold is what a reply waits for.
+type hold byte
+
+const (
+	atOnce      hold = iota
+	afterCommit      // its batch is written, or synced under fsync_policy always
+	afterSync        // everything logged so far is synced
+)
+
+// output is the packets for one write, and how far the log must have come before it.
+type output struct {
+	bytes      []byte
+	large      []largePayload
+	largeBytes int
+	replyBytes int
+	sent       int // the part of bytes that a direct write has taken
+
+	committed, synced durability.Position
+}
+
+// largePayload belongs at an offset in output.bytes.
+type largePayload struct {
+	offset  int
+	payload []byte
+}
+
+var outputs = sync.Pool{New: func() any { return new(output) }}
+
+func (o *output) size() int {
+	if o == nil {
+		return 0
+	}
+	return len(o.bytes) + o.largeBytes
+}
+
+func (o *output) release() {
+	if cap(o.bytes) <= 4*chunkBytes {
+		*o = output{bytes: o.bytes[:0]}
+		outputs.Put(o)
+	}
+}
+
+func (o *output) writeTo(socket net.Conn) error {
+	if len(o.large) == 0 {
+		_, err := socket.Write(o.bytes[o.sent:])
+		return err
+	}
+	parts, start := make(net.Buffers, 0, 2*len(o.large)+1), 0
+	for _, large := range o.large {
+		parts = append(parts, o.bytes[start:large.offset], large.payload)
+		start = large.offset
+	}
+	if start < len(o.bytes) {
+		parts = append(parts, o.bytes[start:])
+	}
+	_, err := parts.WriteTo(socket)
+	return err
+}
+
+// buffer returns the bytes that the next packet is appended to.
+func (c *conn) buffer() []byte {
+	if c.out == nil {
+		c.out = outputs.Get().(*output)
+	}
+	return c.out.bytes
+}
+
+// reply takes c.buffer() with one more packet in it.
+func (c *conn) reply(batch *Batch, h hold, extended []byte) {
+	c.out.replyBytes += len(extended) - len(c.out.bytes)
+	c.out.bytes = extended
+	c.hold = max(c.hold, h)
+	c.broker.counters.packetsSent++
+	batch.touch(c)
+}
+
+// tieReplies makes the replies of a batch wait for its commit.
+func (c *conn) tieReplies(commit durability.Position) {
+	switch c.hold {
+	case afterCommit:
+		c.out.committed = max(c.out.committed, commit)
+	case afterSync:
+		c.out.synced = c.broker.log.End()
+	}
+	c.hold = atOnce
+}
+
+// directWriter writes to a TCP socket without ever waiting.
+type directWriter struct {
+	socket  syscall.RawConn
+	attempt func(fd uintptr) bool
+	pending []byte
+	written int
+}
+
+func newDirectWriter(socket net.Conn) *directWriter {
+	tcp, ok := socket.(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	w := &directWriter{socket: raw}
+	w.attempt = func(fd uintptr) bool {
+		w.written, _ = syscall.Write(int(fd), w.pending)
+		return true
+	}
+	return w
+}
+
+// write returns how much the socket took. Errors are left for the ordinary write of the rest to find.
+func (w *directWriter) write(b []byte) int {
+	w.pending, w.written = b, 0
+	_ = w.socket.Write(w.attempt)
+	w.pending = nil
+	return max(w.written, 0)
+}

@@ -1,0 +1,122 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"holdfast/durability"
+)
+
+// recoverSessions reads every session before it changes any, so that a log it cannot read stays untouched.
+func (b *Broker) recoverSessions() error {
+	queues := b.log.Queues(queuePrefix)
+	batch := b.Begin()
+	defer batch.Commit()
+	sessions := make([]*session, len(queues))
+	for i, queue := range queues {
+		var err error
+		if sessions[i], err = loadSession(batch.tx, queue); err != nil {
+			return err
+		}
+	}
+	for _, s := range sessions {
+		batch.adopt(s)
+	}
+	// Wills go out only now that every subscription is back.
+	for _, s := range sessions {
+		switch {
+		case s.ended:
+		case s.leftUnixMs == 0:
+			// The moment of a crash is unknown. Counting from now never ends a session early.
+			batch.leave(s)
+		default:
+			batch.advance(s)
+		}
+	}
+	return nil
+}
+
+func loadSession(tx *durability.Tx, queue *durability.Queue) (*session, error) {
+	s := &session{queue: queue, subscriptions: map[string]*subscription{}}
+	// These stand if salvage has lost the session's record: its messages are still worth delivering.
+	s.clientID, s.expirySeconds = strings.TrimPrefix(queue.Name(), queuePrefix), neverExpires
+	for key, value := range tx.Attributes(queue) {
+		if err := s.loadAttribute(key, value); err != nil {
+			return nil, fmt.Errorf("cannot recover %q of the session %q: %w", key, queue.Name(), err)
+		}
+	}
+	return s, nil
+}
+
+func (s *session) loadAttribute(key string, value []byte) (err error) {
+	kind, name, _ := strings.Cut(key, "/")
+	switch {
+	case key == sessionKey:
+		s.sessionRecord, err = decodeSession(value)
+	case key == willKey:
+		s.will, err = decodeWill(value)
+	case kind+"/" == subscriptionPrefix:
+		s.subscriptions[name], err = decodeSubscription(name, value)
+	case kind+"/" == receivedPrefix:
+		var packetID uint64
+		packetID, err = decodeMark(name, 16, value)
+		s.received = with(s.received, uint16(packetID))
+	case kind+"/" == releasedPrefix:
+		var index uint64
+		index, err = decodeMark(name, 64, value)
+		s.released = with(s.released, index)
+	default:
+		err = errors.New("this Holdfast does not know it: run the newer Holdfast that wrote it")
+	}
+	return err
+}
+
+func decodeMark(name string, bits int, value []byte) (uint64, error) {
+	number, err := strconv.ParseUint(name, 10, bits)
+	return number, errors.Join(err, openValue(value).finish())
+}
+
+// with adds to a set, which most sessions never need and so starts as nil.
+func with[K comparable](set map[K]struct{}, key K) map[K]struct{} {
+	if set == nil {
+		set = map[K]struct{}{}
+	}
+	set[key] = struct{}{}
+	return set
+}
+
+func (b *Batch) adopt(s *session) {
+	broker := b.broker
+	broker.queueNames[s.queue.Name()] = struct{}{}
+	s.persistent = s.expirySeconds != 0
+	s.logged = true
+	if s.queue.Len() == 0 {
+		// The messages were in memory only, and a mark must not outlive its entry.
+		for index := range s.released {
+			b.tx.Delete(s.queue, releasedKey(index))
+		}
+		s.released = nil
+	}
+	if s.ended {
+		s.subscriptions = nil
+		broker.ended = append(broker.ended, s)
+		return
+	}
+	if s.persistent { // persist may have changed since the last run
+		keep := broker.keepFor(true, false)
+		b.tx.SetKeep(s.queue, keep)
+		s.logged = keep != durability.KeepNothing
+	}
+	s.setPermissions(broker.settings.policy)
+	for _, sub := range s.subscriptions {
+		sub.session = s
+		broker.index.add(sub)
+	}
+	if s.queue.Len() > 0 {
+		s.mayHoldShared, s.lastExpiryUnixMs = true, never
+		broker.watch(s)
+	}
+	broker.sessions[s.clientID] = append(broker.sessions[s.clientID], s)
+}

@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"slices"
+
+	"holdfast/durability"
+	"holdfast/router"
+)
+
+func (a *audience) canRead(topic string) bool {
+	return slices.ContainsFunc(a.members, func(member *subscription) bool {
+		return member.session.permissions.CanRead(topic)
+	})
+}
+
+// How well a member of a share group suits a message, worst first.
+const (
+	unsuited = iota
+	absentAndFull
+	connectedButFull
+	absentWithRoom
+	connectedWithRoom
+)
+
+// pick takes turns among the members that suit the message best. It returns nil if none may read it.
+func (a *audience) pick(limits *settings, m *router.Message) *subscription {
+	var best *subscription
+	bestFit := unsuited
+	for i := 0; i < len(a.members) && bestFit != connectedWithRoom; i++ {
+		member := a.members[(a.turn+i)%len(a.members)]
+		if fit := member.fit(limits, m); fit > bestFit {
+			best, bestFit = member, fit
+		}
+	}
+	if best != nil {
+		a.turn = best.slot + 1
+	}
+	return best
+}
+
+func (sub *subscription) fit(limits *settings, m *router.Message) int {
+	s := sub.session
+	if !s.permissions.CanRead(m.Topic) {
+		return unsuited
+	}
+	queued := sub.tag.qosFor(m) > 0
+	switch {
+	case s.conn == nil && queued && s.hasRoom(limits, 1, m.Size()):
+		return absentWithRoom
+	case s.conn == nil:
+		return absentAndFull
+	case queued && !s.hasRoom(limits, 1, m.Size()):
+		return connectedButFull
+	}
+	return connectedWithRoom
+}
+
+// handOverEnded gives the shared messages of ended sessions to the other
+// members of their groups. What finds no room stays for the next round.
+func (b *Broker) handOverEnded() {
+	b.mu.Lock()
+	ended := b.ended
+	b.ended = nil
+	b.mu.Unlock()
+	ended = slices.DeleteFunc(ended, b.handOver)
+	b.mu.Lock()
+	b.ended = append(ended, b.ended...)
+	b.mu.Unlock()
+}
+
+func (b *Broker) handOver(s *session) (done bool) {
+	var entries []durability.Entry
+	for !b.isStopped() {
+		var err error
+		entries, err = s.queue.Peek(durability.ReadOptions{MaxCount: maxTakeCount, MaxBytes: chunkBytes}, entries)
+		if err != nil {
+			b.logger.Error("cannot read the queue of an ended session", "client_id", s.clientID, "error", err)
+			return false
+		}
+		batch := b.Begin()
+		if len(entries) == 0 {
+			batch.deleteQueue(s)
+			batch.Commit()
+			return true
+		}
+		moved := 0
+		for moved < len(entries) && batch.handOverEntry(s, &entries[moved]) {
+			batch.tx.Remove(s.queue, entries[moved].Index)
+			moved++
+		}
+		batch.Commit()
+		if moved < len(entries) {
+			break
+		}
+	}
+	return false
+}
+
+// handOverEntry reports whether the entry is dealt with.
+func (b *Batch) handOverEntry(from *session, e *durability.Entry) bool {
+	t, m := tag(e.Tag), &e.Message
+	begunAtQoS2 := e.Resent && t.qosFor(m) == 2 // [MQTT-4.8.2-5]
+	var heir *subscription
+	if t.shared() && !begunAtQoS2 {
+		if group := b.broker.index.group(t.sharedFilter()); group != nil {
+			heir = group.pick(b.broker.settings, m)
+		}
+	}
+	if heir == nil {
+		b.broker.counters.lost[from.lossAtEnd()]++
+		return true
+	}
+	b.deliveries, b.targets = b.deliveries[:0], b.targets[:0]
+	return b.plan(heir.session, heir.tag, m) && b.carryOut(m, false) == nil
+}

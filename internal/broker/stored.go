@@ -1,0 +1,151 @@
+package broker
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"holdfast/internal/mqtt"
+)
+
+// A session is stored as the attributes of its queue. Every value starts with
+// storedVersion. Numbers are uvarints, and a text is its length and its bytes.
+//
+//	session         flags (1 owned, 2 ended), expiry seconds, left at (Unix ms; 0 while connected), client ID, user name
+//	will            flags (1 retain, 2 has expiry), QoS, delay seconds, expiry seconds, topic, properties, payload
+//	sub/FILTER      flags (1 No Local, 2 Retain As Published), QoS, Subscription Identifier
+//	received/ID     nothing more: the client's QoS 2 packet ID awaits PUBREL
+//	released/INDEX  nothing more: the QoS 2 entry has had its PUBREC
+const (
+	storedVersion = 1
+
+	sessionKey         = "session"
+	willKey            = "will"
+	subscriptionPrefix = "sub/"
+	receivedPrefix     = "received/"
+	releasedPrefix     = "released/"
+)
+
+var markValue = []byte{storedVersion}
+
+func receivedKey(packetID uint16) string { return receivedPrefix + strconv.Itoa(int(packetID)) }
+func releasedKey(index uint64) string    { return releasedPrefix + strconv.FormatUint(index, 10) }
+
+type sessionRecord struct {
+	clientID      string
+	username      string
+	owned         bool // only this user may resume it
+	ended         bool
+	expirySeconds uint32
+	leftUnixMs    int64
+}
+
+func (r *sessionRecord) encode() []byte {
+	value := newValue(r.owned, r.ended).number(uint64(r.expirySeconds)).number(uint64(r.leftUnixMs))
+	return value.text([]byte(r.clientID)).text([]byte(r.username))
+}
+
+func decodeSession(value []byte) (r sessionRecord, err error) {
+	f := openValue(value)
+	r.owned, r.ended = f.flags()
+	r.expirySeconds, r.leftUnixMs = uint32(f.number(neverExpires)), int64(f.number(never))
+	r.clientID, r.username = string(f.text()), string(f.text())
+	return r, f.finish()
+}
+
+func encodeWill(w *mqtt.Will) []byte {
+	value := newValue(w.Retain, w.HasExpiry).number(uint64(w.QoS))
+	value = value.number(uint64(w.DelaySeconds)).number(uint64(w.ExpirySeconds))
+	return value.text([]byte(w.Topic)).text(w.Properties).text(w.Payload)
+}
+
+func decodeWill(value []byte) (*mqtt.Will, error) {
+	f, w := openValue(value), &mqtt.Will{}
+	w.Retain, w.HasExpiry = f.flags()
+	w.QoS = byte(f.number(2))
+	w.DelaySeconds, w.ExpirySeconds = uint32(f.number(neverExpires)), uint32(f.number(neverExpires))
+	w.Topic, w.Properties, w.Payload = string(f.text()), f.text(), f.text()
+	return w, f.finish()
+}
+
+func encodeSubscription(sub *subscription) []byte {
+	return newValue(sub.NoLocal, sub.RetainAsPublished).number(uint64(sub.QoS)).number(uint64(sub.id))
+}
+
+func decodeSubscription(filter string, value []byte) (*subscription, error) {
+	f, options := openValue(value), mqtt.Subscription{Filter: filter}
+	options.NoLocal, options.RetainAsPublished = f.flags()
+	options.QoS = byte(f.number(2))
+	return newSubscription(options, uint32(f.number(mqtt.MaxSubscriptionID))), f.finish()
+}
+
+type valueWriter []byte
+
+func newValue(first, second bool) valueWriter {
+	value := append(make(valueWriter, 0, 64), storedVersion, 0)
+	if first {
+		value[1] |= 1
+	}
+	if second {
+		value[1] |= 2
+	}
+	return value
+}
+
+func (v valueWriter) number(n uint64) valueWriter { return binary.AppendUvarint(v, n) }
+func (v valueWriter) text(b []byte) valueWriter   { return append(v.number(uint64(len(b))), b...) }
+
+var errBadValue = errors.New("it is not in the format that its version promises")
+
+// valueReader yields zeros after its first error.
+type valueReader struct {
+	rest []byte
+	err  error
+}
+
+func openValue(value []byte) *valueReader {
+	switch {
+	case len(value) == 0:
+		return &valueReader{err: errBadValue}
+	case value[0] != storedVersion:
+		return &valueReader{err: fmt.Errorf(
+			"it has format version %d and this Holdfast reads %d: run the newer Holdfast that wrote it", value[0], storedVersion)}
+	}
+	return &valueReader{rest: value[1:]}
+}
+
+func (f *valueReader) number(most uint64) uint64 {
+	n, size := binary.Uvarint(f.rest)
+	if f.err == nil && (size <= 0 || n > most) {
+		f.err = errBadValue
+	}
+	if f.err != nil {
+		return 0
+	}
+	f.rest = f.rest[size:]
+	return n
+}
+
+func (f *valueReader) flags() (first, second bool) {
+	bits := f.number(3)
+	return bits&1 != 0, bits&2 != 0
+}
+
+func (f *valueReader) text() []byte {
+	size := f.number(mqtt.MaxPacketBytes)
+	if size > uint64(len(f.rest)) {
+		f.err = errBadValue
+		return nil
+	}
+	text := append([]byte(nil), f.rest[:size]...)
+	f.rest = f.rest[size:]
+	return text
+}
+
+func (f *valueReader) finish() error {
+	if f.err == nil && len(f.rest) > 0 {
+		return errBadValue
+	}
+	return f.err
+}

@@ -1,0 +1,75 @@
+package broker
+
+import (
+	"bytes"
+	"strconv"
+	"time"
+
+	"holdfast/internal/version"
+	"holdfast/router"
+)
+
+// PublishSystem publishes a retained QoS 0 message that passes no gate and stays
+// out of the log. An empty payload clears the topic. Call it outside a Batch.
+func (b *Broker) PublishSystem(topic string, payload []byte) {
+	batch := b.Begin()
+	batch.publishSystem(topic, payload)
+	batch.Commit()
+}
+
+func (b *Batch) publishSystem(topic string, payload []byte) {
+	m := &router.Message{Topic: topic, Payload: bytes.Clone(payload), ArrivedUnixMs: b.nowUnixMs, Retain: true}
+	if len(payload) == 0 {
+		b.broker.system.Delete(topic)
+	} else {
+		b.broker.system.Set(topic, m)
+	}
+	_, _ = b.route(m, nil, false) // QoS 0 needs no room
+}
+
+// publishStatistics publishes those that have changed, under Mosquitto's names.
+// It returns when to call it again.
+func (b *Broker) publishStatistics() time.Duration {
+	batch := b.Begin()
+	defer batch.Commit()
+	publish := func(name, value string) {
+		topic := "$SYS/broker/" + name
+		last, published := b.system.Get(topic)
+		if b.settings.SysInterval == 0 {
+			b.system.Delete(topic)
+		} else if !published || string(last.Payload) != value {
+			batch.publishSystem(topic, []byte(value))
+		}
+	}
+	stats := batch.stats()
+	publish("version", "holdfast version "+version.String())
+	publish("uptime", strconv.Itoa(int(time.Since(b.started).Seconds()))+" seconds")
+	for name, value := range map[string]uint64{
+		"clients/connected":         uint64(stats.Connected),
+		"clients/active":            uint64(stats.Connected),
+		"clients/disconnected":      uint64(stats.Sessions - stats.Connected),
+		"clients/inactive":          uint64(stats.Sessions - stats.Connected),
+		"clients/total":             uint64(stats.Sessions),
+		"clients/maximum":           uint64(stats.mostConnected),
+		"clients/expired":           stats.sessionsExpired,
+		"subscriptions/count":       uint64(stats.Subscriptions),
+		"retained messages/count":   uint64(stats.Retained),
+		"messages/stored":           uint64(stats.Queued + stats.Retained),
+		"store/messages/count":      uint64(stats.Queued + stats.Retained),
+		"store/messages/bytes":      uint64(stats.queuedBytes + stats.retainedBytes),
+		"messages/inflight":         uint64(stats.inFlight),
+		"messages/received":         stats.packetsReceived,
+		"messages/sent":             stats.packetsSent,
+		"publish/messages/received": stats.Received,
+		"publish/messages/sent":     stats.Sent,
+		"publish/messages/dropped":  stats.Dropped,
+		"bytes/received":            stats.bytesReceived,
+		"bytes/sent":                stats.bytesSent,
+	} {
+		publish(name, strconv.FormatUint(value, 10))
+	}
+	if b.settings.SysInterval == 0 {
+		return time.Minute
+	}
+	return b.settings.SysInterval
+}
