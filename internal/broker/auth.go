@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"net"
+	"slices"
 	"strings"
 
 	"holdfast/internal/access"
@@ -55,6 +57,24 @@ func (s *settings) stillAdmits(c *conn) bool {
 		return c.identity.proof == byPassword && s.policy.StillValid(c.identity.credential)
 	}
 	return s.AdmitsAnonymous(*c.endpoint)
+}
+
+// DisconnectUntrusted ends the connections to one listener whose certificates it no longer trusts.
+func (b *Broker) DisconnectUntrusted(address string, trusts func(net.Conn) bool) {
+	var suspects []*conn
+	b.mu.Lock()
+	for c := range b.conns {
+		if c.session != nil && c.endpoint.Address == address {
+			suspects = append(suspects, c)
+		}
+	}
+	b.mu.Unlock()
+	suspects = slices.DeleteFunc(suspects, func(c *conn) bool { return trusts(c.socket) })
+	batch := b.Begin()
+	defer batch.Commit()
+	for _, c := range suspects {
+		c.close(batch, refusal(mqtt.NotAuthorized, "the client certificate is no longer trusted"))
+	}
 }
 
 // owns reports whether the client's user name means something: it was proved, or it selects ACL rules.

@@ -19,6 +19,7 @@ const (
 )
 
 // Serve accepts clients from l in the background, until Shutdown closes it.
+// The listener must ride out passing faults itself, as a listener.Listener does.
 func (b *Broker) Serve(l net.Listener, endpoint config.Listener) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -31,25 +32,15 @@ func (b *Broker) Serve(l net.Listener, endpoint config.Listener) {
 }
 
 func (b *Broker) accept(l net.Listener, endpoint *config.Listener) {
-	var pause time.Duration
 	for {
 		socket, err := l.Accept()
-		if errors.Is(err, net.ErrClosed) {
+		if err != nil {
+			if !errors.Is(err, net.ErrClosed) {
+				b.logger.Error("stopped accepting connections", "listener", endpoint.Address, "error", err)
+			}
 			return
 		}
-		if err == nil {
-			pause = 0
-			b.open(socket, endpoint)
-			continue
-		}
-		// Running out of file descriptors passes when some client leaves.
-		pause = min(max(2*pause, 5*time.Millisecond), time.Second)
-		b.logger.Warn("cannot accept a connection", "listener", endpoint.Address, "error", err)
-		select {
-		case <-time.After(pause):
-		case <-b.stopped:
-			return
-		}
+		b.open(socket, endpoint)
 	}
 }
 
