@@ -26,7 +26,7 @@ type Archive interface {
 // HandleArchive serves /api/v1/archive.
 func (s *Server) HandleArchive(messages Archive) {
 	s.Handle("GET /api/v1/archive", archiveJSON(func(r *http.Request) (archive.Page, error) {
-		selection, err := parseSelection(r.URL.Query())
+		selection, err := parseSelection(r.URL.RawQuery)
 		if err != nil {
 			return archive.Page{}, err
 		}
@@ -55,7 +55,11 @@ func archiveJSON[Reply any](search func(*http.Request) (Reply, error)) http.Hand
 	})
 }
 
-func parseSelection(query url.Values) (selection archive.Selection, err error) {
+func parseSelection(rawQuery string) (selection archive.Selection, err error) {
+	query, err := url.ParseQuery(rawQuery)
+	if err != nil {
+		return selection, Errorf(http.StatusBadRequest, "%v: percent-encode the values, as in filter=a/%%2B/%%23", err)
+	}
 	selection.Limit = defaultArchivePageRows
 	for name := range query {
 		switch value := query.Get(name); name {
