@@ -145,5 +145,11 @@ func (d *database) isAt(path string) bool {
 	return err == nil && os.SameFile(info, d.file)
 }
 
+// checkpoint moves the write-ahead file's content into the database, as far as readers allow.
+func (d *database) checkpoint() error {
+	_, err := d.db.Exec(`PRAGMA wal_checkpoint(TRUNCATE)`)
+	return err
+}
+
 // close has no error to give: every commit was already durable.
 func (d *database) close() { _ = d.db.Close() }

@@ -67,6 +67,5 @@ func (d *database) giveSpaceBack() (more bool, err error) {
 	if freePages > vacuumStepPages {
 		return true, nil
 	}
-	_, err = d.db.Exec(`PRAGMA wal_checkpoint(TRUNCATE)`) // the files shrink only here
-	return false, err
+	return false, d.checkpoint() // the files shrink only here
 }

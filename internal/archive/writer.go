@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -56,11 +57,11 @@ func (w *writer) run(ctx context.Context) {
 func (w *writer) step() (pause time.Duration, err error) {
 	settings, written := w.settings.Load(), 0
 	if w.flushDue(settings) {
-		if written, err = w.flush(); err != nil {
-			return 0, err
-		}
+		written, err = w.flush()
 	}
-	pause, err = w.expireRows(settings.RetentionDays, written)
+	// Also after a failed flush: on a full disk, this is what makes room.
+	pause, expiryErr := w.expireRows(settings.RetentionDays, written)
+	err = cmp.Or(err, expiryErr)
 	if w.flushDue(settings) {
 		return 0, err
 	}
@@ -149,6 +150,9 @@ func (w *writer) release(entries []durability.Entry) {
 func (w *writer) connect() error {
 	if w.db != nil && !w.db.isAt(w.path) {
 		w.logger.Warn("the archive file was moved or deleted; opening its path again", "path", w.path)
+		if err := w.db.checkpoint(); err != nil { // closing skips this for a moved file
+			w.logger.Warn("the moved archive file lacks its newest rows", "error", err)
+		}
 		w.disconnect()
 	}
 	if w.db != nil {

@@ -102,14 +102,17 @@ func TestBacklogInMemoryIsBounded(t *testing.T) {
 	}
 }
 
-func TestDeletedFileIsStartedAgain(t *testing.T) {
+func TestMovedFileKeepsItsRowsAndANewOneStarts(t *testing.T) {
 	t.Parallel()
 	n := newNode(t).start()
 	n.publish("a", "old")
 	n.settle()
-	check(t, os.Remove(n.Path))
+	check(t, os.Rename(n.Path, n.Path+".old"))
 	n.publish("a", "new")
 	n.expectPayloads("new")
+	if moved := column(t, n.Path+".old", `SELECT payload FROM msg`); !slices.Equal(moved, []string{"old"}) {
+		t.Errorf("the moved file holds %q", moved)
+	}
 }
 
 func TestRetentionDeletesOldRowsAndShrinksTheFile(t *testing.T) {
