@@ -67,6 +67,9 @@ func (r *Routes) add(session string, f ledger.Filter, withRetired bool) {
 		for _, recorded := range f.Routes {
 			route := asConfig(recorded)
 			route.From = session
+			for _, text := range []*string{&route.Filter, &route.StripPrefix, &route.AddPrefix} {
+				*text = strings.ReplaceAll(*text, "${", "$${") // or the config would read the environment
+			}
 			// A route whose filter was edited is recorded under both filters.
 			for n := 2; slices.ContainsFunc(r.Routes, func(other Route) bool { return other.Name == route.Name }); n++ {
 				route.Name = fmt.Sprintf("%s-%d", recorded.Name, n)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -159,4 +160,25 @@ func (f FilterView) purpose() string {
 		routes[i] = route.Name + " -> " + route.To
 	}
 	return strings.Join(routes, ", ")
+}
+
+// Print writes the outcome for people.
+func (s Seeded) Print(w io.Writer) error {
+	lines := []string{fmt.Sprintf("The record of %s already had every filter given.", s.Identity)}
+	if s.Created {
+		lines[0] = fmt.Sprintf("Recorded a baseline for %s.", s.Identity)
+	} else if len(s.Added) > 0 {
+		lines[0] = fmt.Sprintf("Added to the record of %s.", s.Identity)
+	}
+	for _, filter := range s.Added {
+		if slices.Contains(s.Unwanted, filter) {
+			filter += "  (no route wants it, so it will be unsubscribed)"
+		}
+		lines = append(lines, "  "+filter)
+	}
+	for i, line := range lines {
+		lines[i] = cli.Escape(line) + "\n"
+	}
+	_, err := io.WriteString(w, strings.Join(lines, ""))
+	return err
 }
