@@ -36,11 +36,6 @@ type Letters struct {
 	operating sync.Mutex
 }
 
-// StoppedLetters returns the dead letters in a log that no process is using. They cannot be redriven.
-func StoppedLetters(log *durability.Log) *Letters {
-	return &Letters{log: log, store: outbox.OpenDeadLetters(log, nil)}
-}
-
 // ListLetters returns one page.
 func (l *Letters) ListLetters(ctx context.Context, query admin.LetterQuery) (admin.LetterPage, error) {
 	stats := l.store.Stats()

@@ -69,9 +69,7 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 		_, filter := router.SplitShare(r.Filter)
 		if r.lane != nil {
 			t.lanes[r.lane] = true
-			r.lane.SetLimits(outbox.Limits{
-				MaxBytes: configured.MaxQueuedBytes, Overflow: outbox.Overflow(configured.Overflow), MessageTTL: configured.MessageTTL,
-			})
+			r.lane.SetLimits(limitsOf(configured, c.Durability.Enabled))
 		}
 		switch {
 		case r.From == router.Local && r.lane != nil:
@@ -82,6 +80,17 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 		}
 	}
 	return t
+}
+
+// memoryQueueBytes stands in for an unlimited max_queued_bytes when there is no log.
+const memoryQueueBytes = 256 << 20
+
+func limitsOf(r config.Route, logged bool) outbox.Limits {
+	limits := outbox.Limits{MaxBytes: r.MaxQueuedBytes, Overflow: outbox.Overflow(r.Overflow), MessageTTL: r.MessageTTL}
+	if !logged && limits.MaxBytes == 0 {
+		limits.MaxBytes = memoryQueueBytes
+	}
+	return limits
 }
 
 // rewrittenFilter returns a filter that covers the topics that a route produces.

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"holdfast/internal/admin"
+	"holdfast/internal/cli"
+)
+
+func printLetters(w io.Writer, letters []admin.DeadLetter) error {
+	if len(letters) == 0 {
+		_, err := fmt.Fprintln(w, "No dead letters.")
+		return err
+	}
+	table := cli.NewTable(w, "ID", "PARKED", "ROUTE", "REASON", "TOPIC", "SIZE", "DETAIL")
+	for _, letter := range letters {
+		table.Row(letter.ID, letter.ParkedAt.Format(time.RFC3339), cmp.Or(letter.Route, "-"), letter.Reason,
+			letter.Topic, cli.Bytes(int64(letter.PayloadBytes)), letter.Detail)
+	}
+	return table.Flush()
+}
+
+func printLetter(w io.Writer, letter admin.DeadLetter) error {
+	table := cli.NewTable(w, "ID", letter.ID)
+	row := func(name, value string) {
+		if value != "" {
+			table.Row(name, value)
+		}
+	}
+	row("Reason", letter.Reason)
+	row("Detail", letter.Detail)
+	row("Route", letter.Route)
+	row("From", letter.From)
+	row("To", letter.To)
+	row("Topic", letter.Topic)
+	if letter.DestinationTopic != letter.Topic {
+		row("Rewritten to", letter.DestinationTopic)
+	}
+	row("QoS", strconv.Itoa(int(letter.QoS)))
+	row("Retain", strconv.FormatBool(letter.Retain))
+	row("Arrived", letter.ArrivedAt.Format(time.RFC3339))
+	row("Parked", letter.ParkedAt.Format(time.RFC3339))
+	if !letter.ExpiresAt.IsZero() {
+		row("Expires", letter.ExpiresAt.Format(time.RFC3339))
+	}
+	row("Content type", letter.ContentType)
+	row("Response topic", letter.ResponseTopic)
+	row("Correlation data", hex.EncodeToString(letter.CorrelationData))
+	for _, property := range letter.UserProperties {
+		row("User property", property[0]+"="+property[1])
+	}
+	row("Size", cli.Bytes(int64(letter.PayloadBytes)))
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintf(w, "\n%s%s\n", cli.EscapeLines(letter.Payload), strings.TrimSuffix(hex.Dump(letter.PayloadBase64), "\n"))
+	return err
+}
+
+// printLetterResult returns an error if any letter stays.
+func printLetterResult(w io.Writer, result admin.LetterResult, verb string, asJSON bool) (err error) {
+	if asJSON {
+		err = cli.PrintJSON(w, result)
+	} else {
+		_, err = fmt.Fprintf(w, "%s %s.\n", verb, countLetters(result.Done))
+	}
+	if err != nil || result.Failed == 0 {
+		return err
+	}
+	var reasons strings.Builder
+	for _, failure := range result.Failures {
+		fmt.Fprintf(&reasons, "\n  %s: %s", failure.ID, failure.Error)
+	}
+	if untold := result.Failed - len(result.Failures); untold > 0 {
+		fmt.Fprintf(&reasons, "\n  and %d more", untold)
+	}
+	return fmt.Errorf("kept %s:%s", countLetters(result.Failed), &reasons)
+}
+
+func countLetters(count int) string {
+	if count == 1 {
+		return "1 dead letter"
+	}
+	return strconv.Itoa(count) + " dead letters"
+}
+
+func describeSelection(selection admin.LetterSelection) string {
+	text := "every dead letter"
+	if selection.Route != "" {
+		text += " of route " + selection.Route
+	}
+	if selection.Reason != "" {
+		text += " with the reason " + selection.Reason
+	}
+	return text
+}
