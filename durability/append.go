@@ -1,0 +1,126 @@
+package durability
+
+import (
+	"holdfast/durability/internal/index"
+	"holdfast/durability/internal/record"
+	"holdfast/router"
+)
+
+// Target is a queue that is to get a message. Tag is a short, opaque note on the
+// entry; it costs least when few different ones are in use.
+type Target struct {
+	Queue *Queue
+	Tag   string
+}
+
+// Append adds a copy of m to each target. With retain it also becomes the topic's
+// retained value, which an empty payload clears. The payload is logged once, and
+// not at all if nothing durable wants it. On an error, such as ErrFull, nothing changes.
+func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
+	l := tx.log
+	durable := false
+	for _, target := range to {
+		durable = durable || target.Queue.keep == KeepAll && !target.Queue.deleted
+	}
+	retain = retain && (len(m.Payload) > 0 || l.retained.has(m.Topic))
+	logRetained := retain && l.logsRetained()
+	if durable || logRetained && len(m.Payload) > 0 {
+		if err := tx.admit(m.Size()); err != nil {
+			return err
+		}
+	}
+	r := &tx.record
+	r.Kind, r.Seq, r.Targets, r.SetsRetained = record.Retain, 0, r.Targets[:0], logRetained
+	if durable {
+		r.Kind, r.Seq = record.Message, tx.admitted(m)
+	}
+	tx.push(m, to)
+	if retain {
+		l.retained.set(m)
+	}
+	if durable || logRetained {
+		r.Message = *m
+		tx.write(r)
+		r.Message = router.Message{}
+	}
+	return nil
+}
+
+// admitted gives a message its sequence number.
+func (tx *Tx) admitted(m *router.Message) (seq uint64) {
+	l := tx.log
+	seq, l.nextSeq = l.nextSeq, l.nextSeq+1
+	l.cache.add(seq, m)
+	l.growth.keptBytes += int64(m.Size()) + record.OverheadBytes
+	return seq
+}
+
+// push adds the entries, and lists the durable ones in tx.record.
+func (tx *Tx) push(m *router.Message, to []Target) {
+	r, size, times := &tx.record, uint32(m.Size()), timesOf(m)
+	var body []byte // shared by the queues in memory
+	for _, target := range to {
+		q := target.Queue
+		if q.deleted {
+			continue
+		}
+		entry := index.Entry{Index: q.next.Load(), Size: size, Tag: target.Tag}
+		if q.keep == KeepAll {
+			entry.Seq = r.Seq
+			r.Targets = append(r.Targets, record.Target{Queue: q.id, Index: entry.Index, Tag: target.Tag})
+		} else {
+			if body == nil {
+				body = newBody(m)
+			}
+			entry.Body = body
+		}
+		q.push(&entry, times)
+		if !q.appended {
+			q.appended, tx.appended = true, append(tx.appended, q)
+		}
+	}
+}
+
+// logBody writes a message that so far was only in memory.
+func (tx *Tx) logBody(body []byte) (seq uint64) {
+	r := record.Record{Kind: record.Message}
+	record.DecodeBody(body, &r.Message)
+	r.Seq = tx.admitted(&r.Message)
+	tx.write(&r)
+	return r.Seq
+}
+
+// HasRoom reports whether Append would find room for a durable message of this Size.
+func (tx *Tx) HasRoom(bytes int) bool {
+	l := tx.log
+	if l.writer == nil {
+		return true
+	}
+	needed := int64(bytes) + record.OverheadBytes
+	if needed+int64(len(tx.batch)) <= l.budget.Room() {
+		return true
+	}
+	l.refusedBytes = needed + int64(len(tx.batch))
+	l.keeper.wake()
+	return false
+}
+
+func (tx *Tx) admit(bytes int) error {
+	l := tx.log
+	switch {
+	case l.closed:
+		return ErrClosed
+	case l.writer.Err() != nil:
+		return l.writer.Err()
+	case !tx.HasRoom(bytes):
+		l.counters.refused.Add(1)
+		return ErrFull
+	}
+	l.refusedBytes = 0
+	return nil
+}
+
+// full reports whether the last message to ask, or any, would be refused now. It needs the lock.
+func (l *Log) full() bool {
+	return l.writer != nil && l.budget.Room() < max(l.refusedBytes, record.OverheadBytes)
+}

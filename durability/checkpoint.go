@@ -1,0 +1,96 @@
+package durability
+
+import (
+	"errors"
+	"slices"
+
+	"holdfast/durability/internal/index"
+	"holdfast/durability/internal/record"
+	"holdfast/durability/internal/segment"
+)
+
+// growth is what has happened since the last checkpoint.
+type growth struct {
+	appends     uint64
+	loggedBytes int64
+	// keptBytes are the logged bytes that were queued messages. releasedBytes are
+	// those of the entries that left; a message in several queues counts several times.
+	keptBytes, releasedBytes int64
+	// costBytes is the work of the last checkpoint, as a number of bytes to write.
+	costBytes int64
+}
+
+// entryCostBytes is the work of finding one entry's segment, as a number of bytes to write.
+const entryCostBytes = 16
+
+// reclaimableBytes is the most that a checkpoint could free beyond what the last did.
+func (g *growth) reclaimableBytes() int64 {
+	return g.releasedBytes + max(0, g.loggedBytes-g.keptBytes)
+}
+
+// checkpoint saves the state so that replay can start from here, and deletes the
+// segments that no queue needs. It returns what is live in the other old ones.
+// Only the keeper, or one who holds its lock, may call it.
+func (l *Log) checkpoint() (live index.SeqSet, needed []segment.Usage, err error) {
+	l.mu.Lock()
+	s := l.snapshot()
+	position, _ := l.writer.Submit(record.AppendMark(nil, record.Cut))
+	covered := l.growth
+	l.mu.Unlock()
+
+	// The checkpoint must not name a message that the disk may yet lose.
+	if err := l.writer.WaitSynced(position); err != nil {
+		return nil, nil, err
+	}
+	start := l.writer.LastCut()
+	live, usages := s.usage(slices.DeleteFunc(l.store.Segments(), func(s *segment.Segment) bool { return s.Number >= start }))
+	var kept, dead []*segment.Segment
+	for _, usage := range usages {
+		if usage.Messages > 0 {
+			kept, needed = append(kept, usage.Segment), append(needed, usage)
+		} else {
+			dead = append(dead, usage.Segment)
+		}
+	}
+	if err := l.store.WriteCheckpoint(record.Numbers{Segment: start, Seq: s.nextSeq, Queue: s.nextQueueID}, kept, s.records); err != nil {
+		return nil, nil, err
+	}
+	l.checkpointed(covered, l.store.CheckpointBytes()+entryCostBytes*s.entries())
+	for _, segment := range dead {
+		err = errors.Join(err, l.store.Remove(segment))
+	}
+	return live, needed, err
+}
+
+func (l *Log) checkpointed(covered growth, costBytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	g := l.growth
+	l.growth = growth{
+		appends: g.appends - covered.appends, loggedBytes: g.loggedBytes - covered.loggedBytes,
+		keptBytes: g.keptBytes - covered.keptBytes, releasedBytes: g.releasedBytes - covered.releasedBytes,
+		costBytes: costBytes,
+	}
+	l.counters.earlierAppends += covered.appends
+	l.counters.checkpoints.Add(1)
+}
+
+// reclaim takes a checkpoint and compacts the segments that are mostly waste.
+func (l *Log) reclaim(urgent bool) error {
+	live, needed, err := l.checkpoint()
+	if err != nil {
+		return err
+	}
+	for _, group := range l.store.Plan(needed, urgent) {
+		if l.keeper.stopping() {
+			break
+		}
+		failure := l.store.Compact(group.Usages, live.Has)
+		if failure == nil {
+			l.counters.compactions.Add(1)
+		} else if err = failure; errors.Is(err, segment.ErrSync) {
+			break
+		}
+	}
+	return err
+}

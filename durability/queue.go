@@ -1,0 +1,143 @@
+package durability
+
+import (
+	"maps"
+	"sync/atomic"
+
+	"holdfast/durability/internal/index"
+)
+
+// Keep says how much of a queue survives a restart.
+type Keep byte
+
+// What a queue keeps. The numbers are part of the format.
+const (
+	KeepAll        Keep = iota // attributes and messages
+	KeepAttributes             // messages are in memory only, and indexes start over after a restart
+	KeepNothing                // the queue is never logged
+)
+
+// Queue is an ordered list of messages, with a few attributes. Take, Peek and
+// Expire are called outside a Tx; the other methods take no lock.
+type Queue struct {
+	log  *Log
+	name string
+
+	length, bytes atomic.Int64
+	inFlight      atomic.Int64 // entries below begun
+	next          atomic.Uint64
+	inMemory      atomic.Bool
+	onAppend      atomic.Pointer[func()]
+
+	// The log's lock guards the rest.
+	id      uint64 // names the queue in records
+	keep    Keep
+	entries index.List
+	// begun is the lowest index whose delivery has not begun.
+	begun      uint64
+	attributes map[string][]byte
+	// attributesShared is set while a checkpoint may be reading the map.
+	attributesShared bool
+	// usedLog is set once the queue may hold messages that are in the log.
+	usedLog  bool
+	appended bool // in the open Tx
+	deleted  bool
+}
+
+// Name is the name that the queue was created with.
+func (q *Queue) Name() string { return q.name }
+
+// Len is the number of entries, begun or not.
+func (q *Queue) Len() int { return int(q.length.Load()) }
+
+// Bytes is the sum of the entries' Message.Size.
+func (q *Queue) Bytes() int64 { return q.bytes.Load() }
+
+// Waiting is the number of entries that have not begun.
+func (q *Queue) Waiting() int {
+	length := q.length.Load() // before inFlight, which remove lowers first: no waiting entry is missed
+	return int(max(0, length-q.inFlight.Load()))
+}
+
+// NextIndex is the index that the next entry will get.
+func (q *Queue) NextIndex() uint64 { return q.next.Load() }
+
+// InMemory reports whether new messages stay out of the log.
+func (q *Queue) InMemory() bool { return q.inMemory.Load() }
+
+// OnAppend sets a function that is called once per commit that appended to the
+// queue, after the lock is released. It must not block. nil clears it.
+func (q *Queue) OnAppend(notify func()) {
+	if notify == nil {
+		q.onAppend.Store(nil)
+		return
+	}
+	q.onAppend.Store(&notify)
+}
+
+func (q *Queue) setKeep(keep Keep) {
+	q.keep, q.usedLog = keep, q.usedLog || keep == KeepAll
+	q.inMemory.Store(keep != KeepAll)
+}
+
+func (q *Queue) push(e *index.Entry, times index.Earliest) {
+	q.entries.Push(e, times)
+	q.next.Store(e.Index + 1)
+	q.bytes.Add(int64(e.Size))
+	q.length.Add(1)
+}
+
+func (q *Queue) remove(at uint64) (size uint32, found bool) {
+	if size, found = q.entries.Remove(at); found {
+		if at < q.begun {
+			q.inFlight.Add(-1)
+		}
+		q.length.Add(-1)
+		q.bytes.Add(-int64(size))
+	}
+	return size, found
+}
+
+func (q *Queue) begin(before uint64) {
+	if before > q.begun {
+		q.inFlight.Add(int64(q.entries.Count(q.begun, before, &q.log.scratch)))
+		q.begun = before
+	}
+}
+
+func (q *Queue) restore(block *index.Packed) bool {
+	end, ok := q.entries.Restore(block, &q.log.scratch)
+	if !ok {
+		return false
+	}
+	var length, bytes, inFlight int64
+	block.Each(&q.log.scratch, func(at, _ uint64, size uint32) {
+		if length, bytes = length+1, bytes+int64(size); at < q.begun {
+			inFlight++
+		}
+	})
+	q.length.Add(length)
+	q.bytes.Add(bytes)
+	q.inFlight.Add(inFlight)
+	q.next.Store(max(q.next.Load(), end))
+	return true
+}
+
+// firstFrom returns the lowest index in the queue that is not below from.
+func (q *Queue) firstFrom(from uint64) (first uint64, found bool) {
+	q.entries.Walk(from, q.next.Load(), &q.log.scratch, func(e *index.Entry) bool {
+		first, found = e.Index, true
+		return false
+	})
+	return first, found
+}
+
+func (q *Queue) attributesToChange() map[string][]byte {
+	if q.attributesShared {
+		q.attributes, q.attributesShared = maps.Clone(q.attributes), false
+	}
+	if q.attributes == nil {
+		q.attributes = map[string][]byte{}
+	}
+	return q.attributes
+}

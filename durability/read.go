@@ -1,0 +1,247 @@
+package durability
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"holdfast/durability/internal/index"
+	"holdfast/durability/internal/record"
+	"holdfast/durability/internal/segment"
+	"holdfast/router"
+)
+
+// Entry is a message in a queue. Its bytes are immutable and stay valid.
+type Entry struct {
+	// Index counts up by 1 per queue from 1, is stable across restarts and is never reused.
+	Index uint64
+	Tag   string
+	// Resent is set if the entry had begun before this call, also before a restart.
+	Resent  bool
+	Message router.Message
+}
+
+// ReadOptions selects entries. A zero limit is no limit.
+type ReadOptions struct {
+	// From is the lowest index wanted, and Before the first that is not.
+	From, Before uint64
+	// MaxCount and MaxBytes bound the result. The first entry is returned whatever its size.
+	MaxCount, MaxBytes int
+	// NowUnixMs and MaxAge tell Take which entries have expired. With NowUnixMs 0 none has.
+	NowUnixMs int64
+	MaxAge    time.Duration
+	// SyncedOnly stops at the first entry that a power cut could still lose.
+	SyncedOnly bool
+}
+
+func (o *ReadOptions) expired(times index.Earliest) bool {
+	return o.NowUnixMs != 0 && (times.ExpiresUnixMs != 0 && o.NowUnixMs >= times.ExpiresUnixMs ||
+		o.MaxAge > 0 && o.NowUnixMs-o.MaxAge.Milliseconds() >= times.ArrivedUnixMs)
+}
+
+// Taken is the result of Take.
+type Taken struct {
+	Entries []Entry
+	// Next is the From of the next call.
+	Next uint64
+	// Position covers the entries and the mark that they have begun. Wait for it before sending.
+	Position Position
+	// Expired counts the entries that were removed instead of returned.
+	Expired int
+}
+
+// Take reads entries into into[:0] for delivery. It removes those that expired before
+// they began, and marks the others as begun: they stay until Remove, and neither
+// expire nor give way to DropOldest. It returns none only if there is none to return.
+func (q *Queue) Take(o ReadOptions, into []Entry) (Taken, error) {
+	taken := Taken{Entries: into[:0], Next: o.From}
+	for more := true; more && len(taken.Entries) == 0; o.From = taken.Next {
+		tx, entries, next, err := q.read(&o, taken.Entries)
+		if err != nil {
+			return taken, err
+		}
+		more, taken.Next = next > o.From, next
+		taken.Entries = tx.dropExpired(q, &o, entries)
+		taken.Expired += len(entries) - len(taken.Entries)
+		if count := len(taken.Entries); count > 0 {
+			tx.begin(q, taken.Entries[count-1].Index+1)
+		}
+		durable := q.keep == KeepAll
+		if taken.Position = tx.Commit(); taken.Position == 0 && durable && len(taken.Entries) > 0 {
+			taken.Position = q.log.End() // an earlier call marked them, perhaps only just
+		}
+	}
+	return taken, nil
+}
+
+func (tx *Tx) dropExpired(q *Queue, o *ReadOptions, entries []Entry) []Entry {
+	kept := 0
+	for i := range entries {
+		if e := &entries[i]; !e.Resent && o.expired(timesOf(&e.Message)) {
+			tx.Remove(q, e.Index)
+			continue
+		}
+		if kept != i {
+			entries[kept] = entries[i]
+		}
+		kept++
+	}
+	return entries[:kept]
+}
+
+func (tx *Tx) begin(q *Queue, before uint64) {
+	if before <= q.begun {
+		return
+	}
+	if q.begin(before); q.keep == KeepAll {
+		tx.write(&record.Record{Kind: record.Begin, Numbers: record.Numbers{Queue: q.id, Begun: before}})
+	}
+}
+
+// Peek reads entries into into[:0], expired or not, and marks nothing.
+func (q *Queue) Peek(o ReadOptions, into []Entry) ([]Entry, error) {
+	for {
+		tx, entries, next, err := q.read(&o, into[:0])
+		if err != nil {
+			return into[:0], err
+		}
+		if tx.Commit(); len(entries) > 0 || next == o.From {
+			return entries, nil
+		}
+		o.From = next
+	}
+}
+
+// Expire removes the entries that have expired and not begun. It reads only the
+// parts of the queue that may hold one.
+func (q *Queue) Expire(nowUnixMs int64, maxAge time.Duration) (removed int, err error) {
+	o := ReadOptions{NowUnixMs: nowUnixMs, MaxAge: maxAge, MaxBytes: 1 << 20}
+	for {
+		var found bool
+		q.log.mu.Lock()
+		o.From, o.Before, found = q.entries.Suspect(max(o.Before, q.begun), o.expired)
+		q.log.mu.Unlock()
+		if !found {
+			return removed, nil
+		}
+		count, err := q.expireRange(o)
+		if removed += count; err != nil {
+			return removed, err
+		}
+	}
+}
+
+func (q *Queue) expireRange(o ReadOptions) (removed int, err error) {
+	survivors := index.Never
+	var buffer []Entry
+	for {
+		tx, entries, next, err := q.read(&o, buffer[:0])
+		if err != nil {
+			return removed, err
+		}
+		buffer = tx.dropExpired(q, &o, entries)
+		removed += len(entries) - len(buffer)
+		for i := range buffer {
+			survivors.Include(timesOf(&buffer[i].Message))
+		}
+		if next == o.From {
+			q.entries.Acquit(o.Before, survivors)
+			tx.Commit()
+			return removed, nil
+		}
+		tx.Commit()
+		o.From = next
+	}
+}
+
+// misses are the entries of a read whose messages are only on the disk.
+type misses struct {
+	wants  []segment.Want
+	places []int
+}
+
+// read returns entries that are in the queue now, and an open Tx that keeps it so.
+// next is the index after the last one that it looked at, or o.From if there was none.
+func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, next uint64, err error) {
+	l := q.log
+	tx = l.Begin()
+	entries, missing := q.collect(o, into)
+	if next = o.From; len(entries) > 0 {
+		next = entries[len(entries)-1].Index + 1
+	}
+	if len(missing.wants) == 0 {
+		return tx, entries, next, nil
+	}
+	tx.Commit()
+	if err = l.Wait(l.End(), Written); err == nil {
+		err = l.store.Read(missing.wants)
+	}
+	if err != nil {
+		return nil, nil, 0, fmt.Errorf("read queue %q: %w", q.name, err)
+	}
+	for i, want := range missing.wants {
+		record.DecodeBody(want.Body, &entries[missing.places[i]].Message)
+	}
+	tx = l.Begin()
+	tx.dropLost(q, entries, missing)
+	return tx, q.stillQueued(entries), next, nil
+}
+
+func (q *Queue) collect(o *ReadOptions, entries []Entry) (_ []Entry, missing misses) {
+	l := q.log
+	before, unsyncedSeq, bytes := q.next.Load(), uint64(math.MaxUint64), 0
+	if o.Before != 0 {
+		before = o.Before
+	}
+	if o.SyncedOnly && l.writer != nil {
+		unsyncedSeq = l.writer.SyncedSeq()
+	}
+	q.entries.Walk(o.From, before, &l.scratch, func(e *index.Entry) bool {
+		if bytes += int(e.Size); e.Seq >= unsyncedSeq || o.MaxBytes > 0 && bytes > o.MaxBytes && len(entries) > 0 {
+			return false
+		}
+		body := e.Body
+		if e.Seq != 0 {
+			body = l.cache.get(e.Seq)
+		}
+		if body == nil {
+			missing.wants = append(missing.wants, segment.Want{Seq: e.Seq, Size: e.Size})
+			missing.places = append(missing.places, len(entries))
+		}
+		entries = append(entries, Entry{Index: e.Index, Tag: e.Tag, Resent: e.Index < q.begun})
+		record.DecodeBody(body, &entries[len(entries)-1].Message)
+		return len(entries) != o.MaxCount
+	})
+	return entries, missing
+}
+
+// dropLost removes the entries whose messages the disk no longer has, so that the
+// rest of the queue can go on. One that has left meanwhile was merely compacted away.
+func (tx *Tx) dropLost(q *Queue, entries []Entry, missing misses) {
+	lost := 0
+	for i, want := range missing.wants {
+		if want.Body == nil && tx.Remove(q, entries[missing.places[i]].Index) {
+			lost++
+		}
+	}
+	if lost > 0 {
+		tx.log.counters.lostMessages.Add(uint64(lost))
+		tx.log.options.Logger.Error("messages are lost to damage in the log; run `holdfast wal verify`",
+			"queue", fmt.Sprintf("%q", q.name), "messages", lost)
+	}
+}
+
+// stillQueued filters entries that were collected before the lock was let go.
+func (q *Queue) stillQueued(entries []Entry) []Entry {
+	kept, at := 0, 0
+	q.entries.Walk(entries[0].Index, entries[len(entries)-1].Index+1, &q.log.scratch, func(e *index.Entry) bool {
+		for entries[at].Index < e.Index {
+			at++
+		}
+		entries[kept] = entries[at]
+		entries[kept].Resent = e.Index < q.begun
+		kept, at = kept+1, at+1
+		return true
+	})
+	return entries[:kept]
+}

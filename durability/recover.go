@@ -1,0 +1,112 @@
+package durability
+
+import (
+	"fmt"
+	"slices"
+
+	"holdfast/durability/internal/record"
+	"holdfast/durability/internal/segment"
+	"holdfast/durability/internal/vfs"
+)
+
+// recovery rebuilds the state from a folder. Damage does not stop it: it applies
+// every intact record, and its caller decides what the result is good for.
+type recovery struct {
+	log     *Log
+	layout  *segment.Layout
+	report  Report
+	appends uint64
+
+	// lost counts the entries that each queue should have, and no record supplied.
+	lost map[*Queue]int
+	// orphans counts the entries of queues whose own record is lost.
+	orphans int
+	// gaps are the indexes of those entries, until a Remove shows that they were delivered.
+	gaps map[*Queue][]indexRange
+}
+
+type indexRange struct{ from, before uint64 }
+
+// recoverLog changes no file.
+func recoverLog(dir vfs.Dir, options Options, checkBytes int64) (*recovery, error) {
+	layout, err := segment.Inspect(dir, checkBytes)
+	if err != nil {
+		return nil, err
+	}
+	r := &recovery{log: newLog(options), layout: layout, lost: map[*Queue]int{}, gaps: map[*Queue][]indexRange{}}
+	r.log.dir = dir
+	if layout.Checkpoint != nil {
+		if err := r.replay(layout.Checkpoint); err != nil {
+			return nil, err
+		}
+		r.appends = 0
+	}
+	for _, file := range layout.Tail {
+		if err := r.replay(file); err != nil {
+			return nil, err
+		}
+	}
+	if len(layout.Damage) > 0 {
+		if err := r.findLosses(); err != nil {
+			return nil, err
+		}
+	}
+	r.summarise()
+	return r, nil
+}
+
+func (r *recovery) replay(file *segment.File) error {
+	var rec record.Record
+	return file.Scan(r.log.dir, func(frame *record.Frame) error {
+		if frame.Kind == record.Damaged || frame.Kind == record.Commit || frame.Kind == record.Synced {
+			return nil
+		}
+		err := frame.Decode(&rec)
+		if err == nil {
+			err = r.apply(&rec)
+		}
+		// After known damage, records that make no sense are its consequence.
+		if err != nil && len(r.layout.Damage) == 0 {
+			r.layout.Damage = append(r.layout.Damage,
+				segment.Damage{Name: file.Name, Offset: frame.Offset, Bytes: frame.End - frame.Offset, Reason: err.Error()})
+		}
+		return nil
+	})
+}
+
+func (r *recovery) apply(rec *record.Record) (err error) {
+	if rec.Kind == record.Message && rec.Seq != r.log.nextSeq {
+		err = fmt.Errorf("message %d stands where message %d should", rec.Seq, r.log.nextSeq)
+	}
+	if rec.Kind != record.Remove && rec.Kind != record.Begin && rec.Kind != record.Header {
+		r.appends++
+	}
+	if err != nil || len(r.layout.Damage) > 0 {
+		return r.applyCountingLosses(rec, err)
+	}
+	return r.log.apply(rec)
+}
+
+func (r *recovery) summarise() {
+	l, report := r.log, &r.report
+	files := slices.Concat(r.layout.Old, r.layout.Tail)
+	if r.layout.Checkpoint != nil {
+		files = append(files, r.layout.Checkpoint)
+	}
+	for _, file := range files {
+		report.Files++
+		report.Bytes += file.Bytes
+		report.Records += file.Records
+	}
+	report.Queues, report.Retained = len(l.byID), len(l.retained.values)
+	for _, q := range l.byID {
+		report.Messages += q.Len()
+	}
+	public := func(d segment.Damage) Damage { return Damage{l.dir.Path(d.Name), d.Offset, d.Bytes, d.Reason} }
+	for _, d := range r.layout.Damage {
+		report.Damage = append(report.Damage, public(d))
+	}
+	if r.layout.Torn != nil {
+		report.TornTail = new(public(*r.layout.Torn))
+	}
+}

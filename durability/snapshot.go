@@ -1,0 +1,135 @@
+package durability
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"holdfast/durability/internal/index"
+	"holdfast/durability/internal/record"
+	"holdfast/durability/internal/segment"
+	"holdfast/router"
+)
+
+// snapshot is the state at one moment. It shares only immutable memory with the
+// live state, so it is cheap to take under the lock and safe to write outside it.
+type snapshot struct {
+	nextSeq, nextQueueID uint64
+	queues               []queueSnapshot
+	retained             []*router.Message
+}
+
+type queueSnapshot struct {
+	name        string
+	id          uint64
+	keep        Keep
+	next, begun uint64
+	length      int64
+	attributes  map[string][]byte
+	blocks      []index.Packed
+}
+
+// snapshot needs the lock.
+func (l *Log) snapshot() *snapshot {
+	s := &snapshot{nextSeq: l.nextSeq, nextQueueID: l.nextQueueID, queues: make([]queueSnapshot, 0, len(l.byID))}
+	if l.logsRetained() {
+		s.retained = slices.Clone(l.retained.values)
+	}
+	var blocks []index.Packed
+	for _, q := range l.byID {
+		if q.keep != KeepNothing || q.usedLog {
+			var queue queueSnapshot
+			queue, blocks = q.snapshot(blocks)
+			s.queues = append(s.queues, queue)
+		}
+	}
+	return s
+}
+
+// snapshot takes the memory for the blocks from spare, and returns what is left of it.
+func (q *Queue) snapshot(spare []index.Packed) (queueSnapshot, []index.Packed) {
+	s := queueSnapshot{q.name, q.id, q.keep, q.next.Load(), q.begun, q.length.Load(), q.attributes, nil}
+	q.attributesShared = true
+	if q.usedLog && s.length > 0 {
+		if cap(spare) == 0 {
+			spare = make([]index.Packed, 0, 64)
+		}
+		s.blocks = q.entries.Snapshot(spare)
+		spare = s.blocks[len(s.blocks):]
+	}
+	return s, spare
+}
+
+// records spells the snapshot as records that rebuild it.
+func (s *snapshot) records(add func(*record.Record)) {
+	slices.SortFunc(s.queues, func(a, b queueSnapshot) int { return cmp.Compare(a.id, b.id) })
+	for i := range s.queues {
+		s.queues[i].records(add)
+	}
+	r := record.Record{Kind: record.Retain}
+	for _, m := range s.retained {
+		r.Message = *m
+		add(&r)
+	}
+}
+
+func (s *queueSnapshot) records(add func(*record.Record)) {
+	if s.keep == KeepNothing {
+		return
+	}
+	r := record.Record{Kind: record.Queue, Name: s.name, Numbers: record.Numbers{Queue: s.id, Keep: uint64(s.keep)}}
+	blocks := s.blocks
+	if s.keep == KeepAll {
+		r.Index, r.Begun, r.Count = s.next, s.begun, uint64(s.length)
+	} else {
+		blocks = nil
+	}
+	add(&r)
+	for _, key := range slices.Sorted(maps.Keys(s.attributes)) {
+		r = record.Record{Kind: record.Put, Numbers: record.Numbers{Queue: s.id}, Name: key, Value: s.attributes[key]}
+		add(&r)
+	}
+	for _, block := range blocks {
+		r = record.Record{Kind: record.Entries, Tags: block.Tags, Value: block.Runs, Numbers: record.Numbers{
+			Queue: s.id, Index: block.First,
+			ArrivedUnixMs: uint64(block.ArrivedUnixMs), ExpiresUnixMs: uint64(block.ExpiresUnixMs),
+		}}
+		add(&r)
+	}
+}
+
+// usage works out which messages some queue still wants, and how much of each
+// segment they are. Doing it here spares every message a reference count.
+func (s *snapshot) usage(segments []*segment.Segment) (live index.SeqSet, usages []segment.Usage) {
+	live, usages = index.SeqSet{}, make([]segment.Usage, len(segments))
+	for at := range usages {
+		usages[at].Segment = segments[at]
+	}
+	var scratch index.Scratch
+	at := -1
+	count := func(_, seq uint64, size uint32) {
+		if !live.Add(seq) {
+			return
+		}
+		if at < 0 || seq < segments[at].FirstSeq || at+1 < len(segments) && seq >= segments[at+1].FirstSeq {
+			at = segment.Place(segments, seq)
+		}
+		if at >= 0 {
+			usages[at].Messages++
+			usages[at].SizeBytes += int64(size)
+		}
+	}
+	for i := range s.queues {
+		for _, block := range s.queues[i].blocks {
+			block.Each(&scratch, count)
+		}
+	}
+	return live, usages
+}
+
+func (s *snapshot) entries() (count int64) {
+	for i := range s.queues {
+		count += s.queues[i].length
+	}
+	return count
+}

@@ -1,0 +1,188 @@
+package durability
+
+import (
+	"bytes"
+	"iter"
+	"maps"
+
+	"holdfast/durability/internal/record"
+)
+
+// Tx is exclusive access to the state, from Begin to Commit. There is no rollback.
+// A deleted queue ignores every change.
+type Tx struct {
+	log      *Log
+	batch    []byte
+	record   record.Record // reused by Append
+	removal  record.Numbers
+	appended []*Queue
+}
+
+// Begin takes the log's one lock. Keep it for one batch of work.
+func (l *Log) Begin() *Tx {
+	l.mu.Lock()
+	return &l.tx
+}
+
+// Commit releases the lock. A crash keeps all of the Tx or none of it. It does no
+// I/O: a commit that nobody waits for is written within milliseconds. The position
+// is 0 if nothing was logged.
+func (tx *Tx) Commit() Position {
+	l := tx.log
+	position := tx.submit()
+	var few [32]*Queue
+	appended := append(few[:0], tx.appended...)
+	for _, q := range appended {
+		q.appended = false
+	}
+	clear(tx.appended)
+	tx.appended = tx.appended[:0]
+	l.mu.Unlock()
+
+	for _, q := range appended {
+		if notify := q.onAppend.Load(); notify != nil {
+			(*notify)()
+		}
+	}
+	return position
+}
+
+func (tx *Tx) submit() Position {
+	tx.endRemoval()
+	if len(tx.batch) == 0 {
+		return 0
+	}
+	l := tx.log
+	tx.batch = record.AppendMark(tx.batch, record.Commit)
+	l.growth.loggedBytes += int64(len(tx.batch))
+	var position uint64
+	position, tx.batch = l.writer.Submit(tx.batch)
+	return Position(position)
+}
+
+// write adds a record to the commit.
+func (tx *Tx) write(r *record.Record) {
+	tx.endRemoval()
+	tx.batch = record.Append(tx.batch, r)
+	if r.Kind != record.Begin {
+		tx.log.growth.appends++
+	}
+}
+
+// change applies a record, and logs it if it is to last.
+func (tx *Tx) change(r *record.Record, lasting bool) {
+	if err := tx.log.apply(r); err != nil {
+		panic("durability: a queue was used with a log that it does not belong to")
+	}
+	if lasting {
+		tx.write(r)
+	}
+}
+
+func (tx *Tx) changeQueue(q *Queue, r *record.Record) {
+	if !q.deleted {
+		r.Queue = q.id
+		tx.change(r, q.keep != KeepNothing)
+	}
+}
+
+func (l *Log) possible(keep Keep) Keep {
+	if l.writer == nil {
+		return KeepNothing
+	}
+	return min(keep, KeepNothing)
+}
+
+// CreateQueue returns the queue of this name. One that exists is left as it is.
+func (tx *Tx) CreateQueue(name string, keep Keep) *Queue {
+	l := tx.log
+	if l.byName[name] == nil {
+		keep = l.possible(keep)
+		numbers := record.Numbers{Queue: l.nextQueueID, Keep: uint64(keep)}
+		tx.change(&record.Record{Kind: record.Queue, Name: name, Numbers: numbers}, keep != KeepNothing)
+	}
+	return l.byName[name]
+}
+
+// DeleteQueue removes a queue with its entries and attributes.
+func (tx *Tx) DeleteQueue(q *Queue) {
+	if q.usedLog {
+		tx.log.growth.releasedBytes += record.Binary.StoredBytes(q.length.Load(), q.Bytes())
+	}
+	tx.changeQueue(q, &record.Record{Kind: record.Drop})
+}
+
+// SetKeep changes what survives of a queue, including what it already holds.
+func (tx *Tx) SetKeep(q *Queue, keep Keep) {
+	l := tx.log
+	if keep = l.possible(keep); keep == q.keep || q.deleted {
+		return
+	}
+	// To recovery this is one queue deleted and another created.
+	if q.keep != KeepNothing {
+		tx.write(&record.Record{Kind: record.Drop, Numbers: record.Numbers{Queue: q.id}})
+	}
+	delete(l.byID, q.id)
+	q.id, l.nextQueueID = l.nextQueueID, l.nextQueueID+1
+	l.byID[q.id] = q
+	q.setKeep(keep)
+	if keep == KeepAll {
+		q.entries.MoveToLog(tx.logBody)
+	}
+	snapshot, _ := q.snapshot(nil)
+	snapshot.records(tx.write)
+}
+
+// Put sets an attribute: small state that is kept with the queue. It always has room.
+func (tx *Tx) Put(q *Queue, key string, value []byte) {
+	if old, ok := q.attributes[key]; !ok || !bytes.Equal(old, value) {
+		tx.changeQueue(q, &record.Record{Kind: record.Put, Name: key, Value: value})
+	}
+}
+
+// Delete removes an attribute, if the queue has it.
+func (tx *Tx) Delete(q *Queue, key string) {
+	if _, ok := q.attributes[key]; ok {
+		tx.changeQueue(q, &record.Record{Kind: record.Delete, Name: key})
+	}
+}
+
+// Attribute returns a value, which is immutable and stays valid.
+func (tx *Tx) Attribute(q *Queue, key string) (value []byte, ok bool) {
+	value, ok = q.attributes[key]
+	return value, ok
+}
+
+// Attributes yields a queue's attributes in no particular order. Use it before Commit.
+func (tx *Tx) Attributes(q *Queue) iter.Seq2[string, []byte] { return maps.All(q.attributes) }
+
+// Remove takes an entry out of its queue, and reports whether it was there. It
+// always has room. Removals of consecutive indexes share one record.
+func (tx *Tx) Remove(q *Queue, index uint64) bool {
+	size, found := q.remove(index)
+	if found && q.usedLog {
+		tx.log.growth.releasedBytes += int64(size) + record.OverheadBytes
+	}
+	if !found || q.keep != KeepAll {
+		return found
+	}
+	if run := &tx.removal; run.Queue != q.id || run.Index+run.Count != index {
+		tx.endRemoval()
+		run.Queue, run.Index = q.id, index
+	}
+	tx.removal.Count++
+	return true
+}
+
+func (tx *Tx) endRemoval() {
+	if tx.removal.Count > 0 {
+		tx.batch = record.Append(tx.batch, &record.Record{Kind: record.Remove, Numbers: tx.removal})
+		tx.removal = record.Numbers{}
+	}
+}
+
+// DropOldest removes the oldest entry that has not begun, and reports whether there was one.
+func (tx *Tx) DropOldest(q *Queue) bool {
+	oldest, found := q.firstFrom(q.begun)
+	return found && tx.Remove(q, oldest)
+}
