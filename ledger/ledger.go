@@ -69,7 +69,20 @@ func keyOf(id Identity) string { return keyPrefix + id.Key() }
 
 // Load returns a session's record, ErrNoRecord or a *MovedError. Any other
 // error means that nothing is known.
+//
+// A fenced ledger checks its fence after the read. Connect only on a record
+// loaded that way: a move can end a lease's term and bring a record in one step.
 func (l *Ledger) Load(ctx context.Context, id Identity) (Record, error) {
+	record, err := l.load(ctx, id)
+	if l.fence != nil && err == nil {
+		if _, _, err := l.fence.Check(ctx); err != nil {
+			return Record{}, err
+		}
+	}
+	return record, err
+}
+
+func (l *Ledger) load(ctx context.Context, id Identity) (Record, error) {
 	record, err := l.read(ctx, keyOf(id))
 	if errors.Is(err, ErrNoRecord) {
 		err = fmt.Errorf("%w of %s", err, id)
@@ -138,7 +151,7 @@ func (l *Ledger) Baseline(ctx context.Context, id Identity, change func(*Record)
 
 func (l *Ledger) update(ctx context.Context, id Identity, create bool, change func(*Record) error) (Record, error) {
 	for range maxAttempts {
-		held, err := l.Load(ctx, id)
+		held, err := l.load(ctx, id)
 		if create && errors.Is(err, ErrNoRecord) {
 			held, err = Record{Identity: id}, nil
 		}

@@ -19,9 +19,9 @@ func (l *Ledger) Move(ctx context.Context, from, to Identity, lease Companion) (
 		return Record{}, fmt.Errorf("the old and the new address are both %s", to.Broker)
 	}
 	for range maxAttempts {
-		record, err := l.Load(ctx, from)
+		record, err := l.load(ctx, from)
 		if moved := asMoved(err); moved != nil && moved.To == to {
-			return l.Load(ctx, to)
+			return l.load(ctx, to)
 		}
 		if err != nil {
 			return Record{}, err
@@ -35,7 +35,7 @@ func (l *Ledger) Move(ctx context.Context, from, to Identity, lease Companion) (
 
 // move returns a record with revision 0 if another writer got in between.
 func (l *Ledger) move(ctx context.Context, record Record, to Identity, lease Companion) (Record, error) {
-	target, err := l.Load(ctx, to)
+	target, err := l.load(ctx, to)
 	if err != nil && asMoved(err) == nil && !errors.Is(err, ErrNoRecord) {
 		return Record{}, err
 	}
@@ -73,7 +73,7 @@ func (l *Ledger) move(ctx context.Context, record Record, to Identity, lease Com
 // to it. It is right only once the broker session has ended.
 func (l *Ledger) Remove(ctx context.Context, id Identity) error {
 	for range maxAttempts {
-		record, err := l.Load(ctx, id)
+		record, err := l.load(ctx, id)
 		if errors.Is(err, ErrNoRecord) {
 			return nil
 		}
