@@ -101,7 +101,7 @@ func (l *loader) faultyLine(err error) int {
 			low = middle + 1
 		}
 	}
-	if match := yamlError.FindStringSubmatch(err.Error()); low == len(l.lines) && match != nil {
+	if match := yamlError.FindStringSubmatch(err.Error()); l.lines[low-1] == "" && match != nil {
 		if reported, err := strconv.Atoi(match[1]); err == nil {
 			return min(max(reported, 1), low)
 		}
