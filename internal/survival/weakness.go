@@ -36,14 +36,14 @@ func weaknesses(c *config.Config, r config.Route) []Weakness {
 	if fromSession {
 		found.ofSource(source)
 	}
-	// The upstream keeps its copy until the destination has one, so the log does not matter.
-	if source.AckAfter != config.AckAfterDestination || r.To == router.Local {
-		found.ofLog(c.Durability, source)
-	}
 	if r.To == router.Local {
 		found.ofLocalQueues(c)
 	} else {
 		found.ofOutbox(r)
+	}
+	// The upstream keeps its copy until the destination has one, so the log does not matter.
+	if source.AckAfter != config.AckAfterDestination || r.To == router.Local {
+		found.ofLog(c.Durability, source)
 	}
 	return found
 }
