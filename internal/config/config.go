@@ -31,7 +31,7 @@ type Config struct {
 	Stores      Stores      `key:"stores" reload:"restart"`
 	Sessions    []Session   `key:"sessions"`
 	Routes      []Route     `key:"routes"`
-	Archive     Archive     `key:"archive" reload:"restart"`
+	Archive     Archive     `key:"archive"`
 }
 
 // Log configures the process's own log.
@@ -170,8 +170,8 @@ const (
 
 // Archive configures the SQLite archive.
 type Archive struct {
-	Enabled        bool          `key:"enabled"`
-	Path           string        `key:"path,path"`
+	Enabled        bool          `key:"enabled" reload:"restart"`
+	Path           string        `key:"path,path" reload:"restart"`
 	BatchSize      int           `key:"batch_size" min:"1" max:"1000000"`
 	FlushInterval  time.Duration `key:"flush_interval" min:"1ms"`
 	RetentionDays  int           `key:"retention_days" max:"100000"`
