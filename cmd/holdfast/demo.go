@@ -1,0 +1,23 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"holdfast/internal/demo"
+)
+
+func init() {
+	root.AddCommand(&cobra.Command{
+		Use:   "demo",
+		Short: "Run a bridge with an embedded upstream and sample traffic",
+		Long: `Run an embedded upstream broker, a bridge to it and sample traffic, on loopback.
+
+It needs nothing installed, finds free ports if the usual ones are taken, and prints its
+addresses, a link to the console and a config file that you can edit while it runs.`,
+		Example: "  holdfast demo",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return demo.Run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	})
+}

@@ -1,0 +1,115 @@
+// Package demo runs a bridge between two embedded nodes, with sample traffic.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"holdfast/runtime"
+)
+
+const upstreamConfig = `node_id: demo-cloud
+data_dir: ./cloud-data
+log: {level: error}
+admin: {listen: "127.0.0.1:0"}
+broker:
+  listeners: [{address: "%s"}]
+`
+
+const bridgeConfig = `# Edit and save this file while the demo runs: Holdfast applies it at once.
+node_id: demo-edge
+data_dir: ./data
+log:
+  level: warn
+admin:
+  listen: %s
+broker:
+  listeners:
+    - address: %s
+
+sessions:
+  - name: cloud
+    url: mqtt://%s
+    client_id: demo-edge
+    unmatched_grace: 5s
+
+routes:
+  - name: commands
+    from: cloud
+    filter: site1/cmd/#
+    to: local
+    strip_prefix: site1/
+    add_prefix: plant/
+  - name: telemetry
+    from: local
+    filter: plant/telemetry/#
+    to: cloud
+    strip_prefix: plant/
+    add_prefix: site1/
+
+archive:
+  enabled: true
+`
+
+// Run runs the demo in a temporary folder until ctx ends.
+func Run(ctx context.Context, out, logOutput io.Writer) (err error) {
+	dir, err := os.MkdirTemp("", "holdfast-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	upstream, err := start(ctx, filepath.Join(dir, "cloud.yaml"), fmt.Sprintf(upstreamConfig, usualOrFree("1884")), logOutput)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, upstream.Stop()) }()
+	cloud, configFile := upstream.BrokerAddresses()[0], filepath.Join(dir, "holdfast.yaml")
+
+	bridge, err := start(ctx, configFile, fmt.Sprintf(bridgeConfig, usualOrFree("9883"), usualOrFree("1883"), cloud), logOutput)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, bridge.Stop()) }()
+	local := bridge.BrokerAddresses()[0]
+
+	token, err := os.ReadFile(filepath.Join(dir, "data", "admin.token"))
+	if err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintf(out, `Holdfast demo: Ctrl-C stops it and deletes its folder.
+
+  Local broker  mqtt://%s
+  Upstream      mqtt://%s
+  Console       http://%s/#token=%s
+  Config file   %s
+  Try           holdfast status --config %[5]s
+
+`, local, cloud, bridge.AdminAddress(), strings.TrimSpace(string(token)), configFile)
+
+	return runTraffic(ctx, cloud, local, func() bool { return bridge.Level() == "full" }, out)
+}
+
+func start(ctx context.Context, file, content string, logOutput io.Writer) (*runtime.Runtime, error) {
+	if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
+		return nil, err
+	}
+	return runtime.Start(ctx, runtime.Options{ConfigFile: file, LogOutput: logOutput})
+}
+
+// usualOrFree returns a loopback address with the given port, or with a free one if that is taken.
+func usualOrFree(port string) string {
+	for _, address := range []string{"127.0.0.1:" + port, "127.0.0.1:0"} {
+		if probe, err := net.Listen("tcp", address); err == nil {
+			defer probe.Close()
+			return probe.Addr().String()
+		}
+	}
+	return "127.0.0.1:0"
+}
