@@ -14,6 +14,7 @@ import (
 
 	"holdfast/internal/admin"
 	"holdfast/internal/config"
+	"holdfast/internal/console"
 	"holdfast/internal/datadir"
 	"holdfast/internal/version"
 )
@@ -37,6 +38,7 @@ func (r *Runtime) startAdmin(_ context.Context, cfg *config.Config) error {
 	r.registerProcessMetrics()
 	metrics := promhttp.HandlerFor(r.metrics, promhttp.HandlerOpts{DisableCompression: true})
 	r.admin = admin.NewServer(reporter{r}, token, metrics, r.logger.Named("admin"))
+	r.admin.HandleOpen("GET /", console.Handler())
 	served := background(func(context.Context) {
 		if err := r.admin.Serve(listener); err != nil {
 			r.fail(fmt.Errorf("serve the admin port: %w", err))

@@ -1,0 +1,51 @@
+// What in a status document needs a person, and how urgently.
+import { count, duration, plural } from './format.js';
+
+const oldSeconds = 60;
+
+export const sessionTone = (session) => ({ full: 'good', standby: 'idle', terminal: 'bad' })[session.state] ?? 'warn';
+export const filterTone = (filter) => (filter.problem ? 'warn' : { active: 'good', retired: 'idle' }[filter.state] ?? 'warn');
+export const isStuck = (route) => route.queued > 0 && route.oldest_age_seconds >= oldSeconds;
+export const archiveLags = ({ archive }) => archive.last_error !== '' || archive.lag_seconds >= oldSeconds;
+
+export function levelTone(status) {
+  if (status.sessions.some((session) => session.state === 'terminal')) return 'bad';
+  return status.level === 'full' ? 'good' : 'warn';
+}
+
+const sessionProblem = (session) => sessionTone(session) !== 'idle' && session.state !== 'full' && {
+  tone: sessionTone(session),
+  title: `Session ${session.name} is ${session.state}${session.reason && `: ${session.reason}`}`,
+  advice: session.advice,
+};
+
+function backlogProblem(routes) {
+  const [worst] = routes.toSorted((a, b) => b.oldest_age_seconds - a.oldest_age_seconds);
+  return worst && {
+    tone: 'warn',
+    title: `Route ${worst.name} has ${plural(worst.queued, 'message')} waiting, the oldest for ${duration(worst.oldest_age_seconds)}`
+      + (routes.length > 1 ? `; ${count(routes.length - 1)} more behind` : ''),
+    advice: `They are kept until ${worst.to} takes them. See \`runbooks/backlog.md\`.`,
+  };
+}
+
+// problems lists the gravest first.
+export function problems(status) {
+  const found = [
+    status.level === 'live' && { tone: 'warn', title: 'Holdfast is starting or stopping' },
+    status.durability.full && {
+      tone: 'bad', title: 'The log is full, so new messages are refused',
+      advice: 'Free disk space or let a backlog drain. See `runbooks/disk-full.md`.',
+    },
+    ...status.sessions.map(sessionProblem),
+    status.config.last_error && { tone: 'warn', title: 'The last reload failed; the earlier config still runs', advice: status.config.last_error },
+    backlogProblem(status.routes.filter(isStuck)),
+    archiveLags(status) && {
+      tone: 'warn', title: `The archive is ${plural(status.archive.lag_messages, 'message')} behind`,
+      advice: `${status.archive.last_error}\nSee \`runbooks/archive-lag.md\`.`.trim(),
+    },
+    status.dead_letters > 0 && { tone: 'warn', title: `${plural(status.dead_letters, 'dead letter')} parked`, link: ['#dead-letters', 'Review'] },
+    ...status.warnings.map((title) => ({ tone: 'warn', title })),
+  ].filter(Boolean);
+  return found.toSorted((a, b) => (b.tone === 'bad') - (a.tone === 'bad'));
+}
