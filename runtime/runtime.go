@@ -64,7 +64,6 @@ type Runtime struct {
 	archivePart
 	dispatchPart
 	brokerPart
-	sessionsPart
 }
 
 // Start recovers the stored state and returns once the local broker serves.

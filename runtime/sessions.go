@@ -3,9 +3,33 @@ package runtime
 import (
 	"context"
 
+	"holdfast/internal/admin"
 	"holdfast/internal/config"
+	"holdfast/internal/upstream"
 )
 
-type sessionsPart struct{}
-
-func (r *Runtime) startSessions(context.Context, *config.Config) error { return nil }
+func (r *Runtime) startSessions(_ context.Context, cfg *config.Config) error {
+	sessions, err := upstream.Start(upstream.Options{
+		NodeID:        r.nodeID,
+		Store:         r.store,
+		Log:           r.log,
+		Sink:          r.dispatcher,
+		PublishSystem: r.broker.PublishSystem,
+		Logger:        r.logger.Named("upstream"),
+	}, cfg)
+	if err != nil {
+		return err
+	}
+	r.metrics.MustRegister(sessions)
+	r.admin.HandleSessionTasks(sessions)
+	r.add(part{
+		describe: func(status *admin.Status) { status.Sessions = sessions.Status() },
+		level:    sessions.Level,
+		prepare:  sessions.Prepare,
+		stop: func(context.Context) error {
+			sessions.Stop()
+			return nil
+		},
+	})
+	return nil
+}

@@ -25,9 +25,9 @@ type Remove struct{}
 
 // Dial connects. Result: Connected or DialFailed.
 type Dial struct {
+	// CleanStart discards the broker's session, and asks for one that ends with
+	// the connection. MQTT 3.1.1 cannot do one without the other.
 	CleanStart bool
-	// Last asks for a broker session that ends with this connection.
-	Last bool
 }
 
 // Serve starts taking deliveries and sending the outbox. It has no result.

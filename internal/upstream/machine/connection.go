@@ -16,8 +16,9 @@ const (
 
 // Facts are what CONNACK said.
 type Facts struct {
-	SessionPresent                 bool
-	Identifiers, Shared, Wildcards bool
+	SessionPresent bool
+	// Identifiers means that the broker takes Subscription Identifiers.
+	Identifiers bool
 }
 
 // link is what outlives a connection.
@@ -25,6 +26,8 @@ type link struct {
 	failures int
 	dialAt   time.Time
 	err      error
+	// cleaned means that we ourselves ended the broker's session on the last connection.
+	cleaned bool
 }
 
 type connection struct {
@@ -59,8 +62,7 @@ func (m *Machine) connect(now time.Time) Action {
 	case !m.due(m.link.dialAt, now):
 		return nil
 	}
-	last := m.task.in(ending)
-	return Dial{CleanStart: m.settings.Ephemeral || last || m.task.in(cleaning), Last: m.settings.Ephemeral || last}
+	return Dial{CleanStart: m.settings.Ephemeral || m.task.in(ending) || m.task.in(cleaning)}
 }
 
 // DialFailed reports that Dial gave no connection.
@@ -90,14 +92,15 @@ func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost 
 	}
 	m.subscribing.retryNow()
 	m.unsubscribing.retryNow()
-	b := &m.book
+	b, cleaned := &m.book, m.link.cleaned
+	m.link.cleaned = dial.CleanStart
 	switch {
 	case m.standby():
 	case dial.CleanStart:
 		b.forgetEdits()
 		b.empty, b.create = true, !b.found
-		m.cleanStarted(dial)
-	case b.found && !facts.SessionPresent:
+		m.cleanStarted(now)
+	case b.found && !facts.SessionPresent && !cleaned:
 		m.counters.SessionsLost++
 		for _, filter := range b.record.InState(ledger.Active) {
 			b.mark(filter, ledger.Pending)

@@ -2,9 +2,9 @@ package machine
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
+	"holdfast/internal/mqtt"
 	"holdfast/internal/upstream/classify"
 	"holdfast/ledger"
 	"holdfast/router"
@@ -123,10 +123,6 @@ func (m *Machine) subscribe(now time.Time) Action {
 	}
 	var action Subscribe
 	for _, filter := range m.batch(m.unsubscribedFilters(), m.subscribing, now) {
-		if problem := m.conn.cannotTake(filter); problem != "" {
-			m.refused(now, filter, problem)
-			continue
-		}
 		delete(m.conn.unsubscribed, filter)
 		action.Subscriptions = append(action.Subscriptions, m.subscription(m.book.record.Find(filter)))
 	}
@@ -134,24 +130,6 @@ func (m *Machine) subscribe(now time.Time) Action {
 		return nil
 	}
 	return action
-}
-
-// cannotTake enforces CONNACK's limits, since a broker may grant a shared
-// filter that it does not support as a literal topic.
-func (f Facts) cannotTake(filter string) string {
-	group, inner := router.SplitShare(filter)
-	switch {
-	case group != "" && !f.Shared:
-		return "the broker has no shared subscriptions"
-	case strings.ContainsAny(inner, "+#") && !f.Wildcards:
-		return "the broker has no wildcard subscriptions"
-	}
-	return ""
-}
-
-func (m *Machine) refused(now time.Time, filter, problem string) {
-	m.subscribing.of(filter).refuse(now, ReasonFilterRefused, problem)
-	m.markWanted(filter, ledger.Pending)
 }
 
 func (m *Machine) markWanted(filter string, state ledger.State) {
@@ -168,7 +146,8 @@ func (m *Machine) Subscribed(now time.Time, action Subscribe, answers []Answer) 
 		case answer.Err != nil:
 			m.subscribing.of(s.Filter).cut(ReasonFilterRefused, "SUBSCRIBE", answer.Err)
 		case answer.Code >= firstRefusalCode:
-			m.refused(now, s.Filter, fmt.Sprintf("the broker refused it with 0x%02x", answer.Code))
+			m.subscribing.of(s.Filter).refuse(now, ReasonFilterRefused, fmt.Sprintf("the broker refused it: %v", mqtt.Reason(answer.Code)))
+			m.markWanted(s.Filter, ledger.Pending)
 		case answer.Code < s.QoS:
 			m.subscribing.of(s.Filter).refuse(now, ReasonQoSLowered, fmt.Sprintf("the broker lowered QoS %d to QoS %d", s.QoS, answer.Code))
 			m.markWanted(s.Filter, ledger.Active)
@@ -218,7 +197,7 @@ func (m *Machine) Unsubscribed(now time.Time, action Unsubscribe, answers []Answ
 		}
 		m.book.codes[filter], m.book.stale = answer.Code, true
 		if answer.Code >= firstRefusalCode {
-			m.unsubscribing.of(filter).refuse(now, ReasonUnsubscribeFailed, fmt.Sprintf("the broker refused UNSUBSCRIBE with 0x%02x", answer.Code))
+			m.unsubscribing.of(filter).refuse(now, ReasonUnsubscribeFailed, fmt.Sprintf("the broker refused UNSUBSCRIBE: %v", mqtt.Reason(answer.Code)))
 			continue
 		}
 		delete(m.unsubscribing, filter)

@@ -96,19 +96,18 @@ func (m *Machine) afterDrain(now time.Time) {
 }
 
 // cleanStarted notes that the broker has discarded the old session.
-func (m *Machine) cleanStarted(dial Dial) {
+func (m *Machine) cleanStarted(now time.Time) {
 	clear(m.migration.unsubscribedOn)
 	clear(m.unsubscribing)
-	switch {
-	case m.settings.Ephemeral:
-	case dial.Last:
-		m.conn.closing = true
-		if m.task.in(ending) {
-			m.task.BrokerSessionEnded = true
-			m.enter(m.conn.since, removing)
-		}
-	case m.task.in(cleaning):
-		m.enter(m.conn.since, resubscribing)
+	if m.settings.Ephemeral {
+		return
+	}
+	m.conn.closing = true
+	if m.task.in(ending) {
+		m.task.BrokerSessionEnded = true
+		m.enter(now, removing)
+	} else if m.task.in(cleaning) {
+		m.enter(now, resubscribing)
 	}
 }
 

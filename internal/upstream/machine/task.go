@@ -111,8 +111,10 @@ func (t *Task) observe(now time.Time, before, after Traffic) {
 
 // Begin starts a task. An exclusive session must hold its lease.
 func (m *Machine) Begin(now time.Time, t *Task) error {
-	if err := m.refuse(t); err != nil {
+	if needsLease, err := m.MayBegin(t); err != nil {
 		return err
+	} else if needsLease {
+		return errLeaseLost
 	}
 	t.offlineSince, t.replaysBefore = now, m.migration.replays
 	t.offline = t.Kind == Retire && (m.retired || t.Abandon && m.conn == nil && (m.link.err != nil || m.halt != nil && m.halt.topic == ""))
@@ -132,6 +134,11 @@ func (m *Machine) Begin(now time.Time, t *Task) error {
 	return nil
 }
 
+// MayBegin says whether a task could start now, and whether the lease must be taken first.
+func (m *Machine) MayBegin(t *Task) (needsLease bool, err error) {
+	return m.standby() && !m.retired, m.refuse(t)
+}
+
 func (m *Machine) refuse(t *Task) error {
 	abandons := t.Kind == Retire && t.Abandon
 	switch {
@@ -145,8 +152,6 @@ func (m *Machine) refuse(t *Task) error {
 		return ErrNoBaseline
 	case m.halt != nil && (t.Kind == Verify || m.halt.wouldDiscard):
 		return ErrPinned
-	case m.standby():
-		return errLeaseLost
 	case m.settings.Ephemeral && t.Kind == Reset:
 		return errors.New("the session is ephemeral, so each connection already starts clean")
 	}

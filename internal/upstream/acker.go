@@ -1,0 +1,124 @@
+package upstream
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"holdfast/durability"
+	"holdfast/internal/config"
+	"holdfast/internal/dispatch"
+	"holdfast/internal/link"
+)
+
+// acker acknowledges one connection's deliveries in order, each only once what
+// it caused is as safe as ack_after demands. The reader goes on meanwhile.
+type acker struct {
+	session *session
+	send    func([]link.Ack) error
+
+	mu       sync.Mutex
+	gathered ackQueue
+	closed   bool
+	wake     chan struct{}
+
+	inHand       atomic.Int64
+	waitingSince atomic.Pointer[time.Time]
+}
+
+type ackQueue struct {
+	acks    []link.Ack
+	batches []ackBatch
+}
+
+// ackBatch lets the acks before end go once its receipt is safe.
+type ackBatch struct {
+	receipt dispatch.Receipt
+	end     int
+}
+
+func (a *acker) add(receipt dispatch.Receipt, acks []link.Ack) {
+	a.inHand.Add(int64(len(acks)))
+	a.mu.Lock()
+	q := &a.gathered
+	q.acks = append(q.acks, acks...)
+	q.batches = append(q.batches, ackBatch{receipt, len(q.acks)})
+	a.mu.Unlock()
+	a.nudge()
+}
+
+// close makes run return once everything added so far is acknowledged.
+func (a *acker) close() {
+	a.mu.Lock()
+	a.closed = true
+	a.mu.Unlock()
+	a.nudge()
+}
+
+func (a *acker) nudge() {
+	select {
+	case a.wake <- struct{}{}:
+	default:
+	}
+}
+
+// waited is how long the oldest acknowledgement has been held back.
+func (a *acker) waited(now time.Time) time.Duration {
+	if since := a.waitingSince.Load(); since != nil {
+		return now.Sub(*since)
+	}
+	return 0
+}
+
+// run ends at the first error, since a later acknowledgement would be out of order.
+func (a *acker) run(ctx context.Context) error {
+	var q ackQueue
+	for closed := false; !closed; {
+		<-a.wake
+		a.mu.Lock()
+		q, a.gathered, closed = a.gathered, ackQueue{q.acks[:0], q.batches[:0]}, a.closed
+		a.mu.Unlock()
+		if err := a.acknowledge(ctx, q); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *acker) acknowledge(ctx context.Context, q ackQueue) error {
+	defer a.waitingSince.Store(nil)
+	a.waitingSince.Store(new(time.Now()))
+	after := a.session.settings.Load().AckAfter
+	level := durability.Synced
+	if after == config.AckAfterWrite {
+		level = durability.Written
+	}
+	// One wait covers all that gathered during the previous one.
+	var position durability.Position
+	for _, batch := range q.batches {
+		position = max(position, batch.receipt.Position)
+	}
+	if err := a.session.options.Log.Wait(position, level); err != nil {
+		return err
+	}
+	if after != config.AckAfterDestination {
+		return a.release(q.acks)
+	}
+	start := 0
+	for _, batch := range q.batches {
+		if err := batch.receipt.WaitForDestinations(ctx); err != nil {
+			return err
+		}
+		if err := a.release(q.acks[start:batch.end]); err != nil {
+			return err
+		}
+		start = batch.end
+	}
+	return nil
+}
+
+func (a *acker) release(acks []link.Ack) error {
+	a.inHand.Add(-int64(len(acks)))
+	return a.send(acks)
+}

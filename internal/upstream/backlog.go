@@ -1,0 +1,131 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"holdfast/internal/dispatch"
+	"holdfast/internal/link"
+	"holdfast/internal/upstream/machine"
+)
+
+const (
+	maxBacklogBytes    = 16 << 20
+	maxBacklogMessages = 1 << 16
+	retryBatch         = 256
+	roomPollInterval   = 10 * time.Millisecond
+)
+
+var errNoRoom = errors.New("a queue is full")
+
+// backlog holds the deliveries that found no room, and those behind them. The
+// broker stops at Receive Maximum, so it is usually enough to slow the broker
+// down without a reconnect.
+type backlog struct {
+	deliveries []link.Delivery
+	bytes      int
+	// overflowed means that deliveries were discarded, which only a reconnect brings back.
+	overflowed bool
+	// headParked means that the first delivery's dead letter is written, and only its routes found no room.
+	headParked bool
+	filled     chan struct{}
+}
+
+// refused notes that the delivery at an index of the batch found no room.
+func (in *intake) refused(d *link.Delivery, index int, receipt dispatch.Receipt) {
+	in.session.retained.forget() // it has noted deliveries that went nowhere
+	if d.Message.QoS == 0 {
+		return
+	}
+	start := 0
+	if index > 0 {
+		start = in.sorted[index-1].end
+	}
+	in.backlog.headParked = in.backlog.headParked || receipt.Accepted > start
+	in.blocked.Store(new(cmp.Or(receipt.Refusal, errNoRoom)))
+}
+
+// postpone keeps a delivery for later or, past the bound, discards it unacknowledged.
+func (in *intake) postpone(d *link.Delivery) {
+	b := &in.backlog
+	if in.discarding {
+		return
+	}
+	in.blocked.CompareAndSwap(nil, &errNoRoom)
+	if b.overflowed = b.overflowed || b.bytes >= maxBacklogBytes || len(b.deliveries) >= maxBacklogMessages; b.overflowed {
+		in.session.counts.discarded.Add(1)
+		return
+	}
+	kept := *d
+	kept.Message, kept.SubscriptionIDs = d.Message.Clone(), slices.Clone(d.SubscriptionIDs)
+	b.deliveries, b.bytes = append(b.deliveries, kept), b.bytes+kept.Message.Size()
+	in.session.counts.waitingBytes.Store(int64(b.bytes))
+	select {
+	case b.filled <- struct{}{}:
+	default:
+	}
+}
+
+// discard gives up the backlog and all later deliveries that need an acknowledgement.
+func (in *intake) discard() {
+	in.discarding = true
+	in.backlog.deliveries, in.backlog.bytes, in.backlog.overflowed = nil, 0, false
+	in.session.counts.waitingBytes.Store(0)
+}
+
+func (in *intake) retry(ctx context.Context) {
+	for {
+		select {
+		case <-in.backlog.filled:
+		case <-ctx.Done():
+			return
+		}
+		for progress, done := false, false; !done; progress, done = in.retryOnce() {
+			if progress {
+				continue
+			}
+			select {
+			case <-time.After(roomPollInterval):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// retryOnce dispatches some of the backlog if there is room. After an overflow
+// it ends by reconnecting, for the broker to send the rest again.
+func (in *intake) retryOnce() (progress, done bool) {
+	s, b := in.session, &in.backlog
+	if !s.options.Sink.HasRoom(s.name) {
+		return false, false
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	switch {
+	case in.discarding || in.mayAct() != nil:
+		return false, true
+	case len(b.deliveries) == 0 && b.overflowed:
+		in.discard()
+		s.tell(func(m *machine.Machine, _ time.Time) { m.Reconnect() })
+		return false, true
+	case len(b.deliveries) == 0:
+		b.deliveries = nil
+		in.blocked.Store(nil)
+		return false, true
+	}
+	taken := in.take(b.deliveries[:min(len(b.deliveries), retryBatch)])
+	if in.discarding {
+		return false, true
+	}
+	for i := range b.deliveries[:taken] {
+		b.bytes -= b.deliveries[i].Message.Size()
+	}
+	clear(b.deliveries[:taken])
+	b.deliveries = b.deliveries[taken:]
+	s.counts.waitingBytes.Store(int64(b.bytes))
+	return taken > 0, false
+}

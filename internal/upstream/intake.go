@@ -1,0 +1,255 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"holdfast/internal/dispatch"
+	"holdfast/internal/link"
+	"holdfast/internal/upstream/classify"
+	"holdfast/internal/upstream/machine"
+	"holdfast/outbox"
+)
+
+const (
+	// maxInHand is more than a broker can have unacknowledged without reusing a packet ID.
+	maxInHand = 1 << 16
+	// lastWordsTimeout is how long a session on its way to terminal waits for UNSUBACKs.
+	lastWordsTimeout = 5 * time.Second
+)
+
+var errTooManyInHand = errors.New("the broker has sent more unacknowledged messages than MQTT allows")
+
+// intake takes one connection's deliveries, on its reader's goroutine. It never
+// waits for room or for the disk, because the outbox's acknowledgements come
+// through the same reader.
+type intake struct {
+	session *session
+	acker   acker
+	mayAct  func() error
+	fail    func(error)
+	// marksRetainedOnlyOnSubscribe is true of MQTT 3.1.1.
+	marksRetainedOnlyOnSubscribe bool
+
+	mu sync.Mutex
+	// discarding leaves every later delivery unacknowledged, for the broker to send again.
+	discarding bool
+	backlog    backlog
+	// blocked is why deliveries are waiting or being discarded for want of room.
+	blocked atomic.Pointer[error]
+
+	classifier classify.Classifier
+	inbound    []dispatch.Inbound
+	sorted     []sorted
+	acks       []link.Ack
+
+	cancel, stopRetrying context.CancelFunc
+	workers              sync.WaitGroup
+}
+
+// sorted is what became of one delivery of the batch in progress.
+type sorted struct {
+	// end is the index in inbound after the delivery's own entries.
+	end                 int
+	replay              *classify.Replay
+	marker              string
+	unmatched, repeated bool
+}
+
+func newIntake(s *session, ack func([]link.Ack) error, mayAct func() error, fail func(error)) *intake {
+	in := &intake{session: s, mayAct: mayAct, fail: fail}
+	in.acker.session, in.acker.send, in.acker.wake = s, ack, make(chan struct{}, 1)
+	in.backlog.filled = make(chan struct{}, 1)
+	return in
+}
+
+func (in *intake) start() {
+	ctx, cancel := context.WithCancel(context.Background())
+	retrying, stopRetrying := context.WithCancel(ctx)
+	in.cancel, in.stopRetrying = cancel, stopRetrying
+	in.workers.Go(func() { in.retry(retrying) })
+	in.workers.Go(func() {
+		if err := in.acker.run(ctx); err != nil {
+			in.fail(err)
+		}
+	})
+}
+
+// settle takes no more deliveries that need an acknowledgement, and
+// acknowledges those in hand unless the connection ends first.
+func (in *intake) settle(ended <-chan struct{}) {
+	in.mu.Lock()
+	in.discard()
+	in.mu.Unlock()
+	in.stopRetrying()
+	in.acker.close()
+	settled := make(chan struct{})
+	go func() {
+		in.workers.Wait()
+		close(settled)
+	}()
+	select {
+	case <-settled:
+	case <-ended:
+	case <-time.After(settleTimeout):
+	}
+	in.cancel()
+	<-settled
+}
+
+func (in *intake) receive(batch []link.Delivery) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.mayAct() != nil {
+		return
+	}
+	if !in.discarding && in.blocked.Load() == nil {
+		batch = batch[in.take(batch):]
+	}
+	for i := range batch {
+		if batch[i].Message.QoS > 0 {
+			in.postpone(&batch[i])
+		} else if in.take(batch[i:i+1]) == 0 {
+			in.session.counts.discarded.Add(1)
+		}
+	}
+}
+
+// take dispatches deliveries and returns how many it has dealt with. The next
+// one, if any, is a held replay or found no room.
+func (in *intake) take(batch []link.Delivery) (taken int) {
+	if in.acker.inHand.Load() >= maxInHand && slices.ContainsFunc(batch, needsAck) {
+		in.blocked.Store(&errTooManyInHand)
+		return 0
+	}
+	held := in.sort(batch)
+	var receipt dispatch.Receipt
+	if len(in.inbound) > 0 {
+		var err error
+		if receipt, err = in.session.options.Sink.Deliver(in.session.name, in.inbound); err != nil {
+			in.session.retained.forget()
+			in.discard()
+			in.fail(err)
+			return 0
+		}
+	}
+	for taken < len(in.sorted) && in.sorted[taken].end <= receipt.Accepted {
+		taken++
+	}
+	in.conclude(batch[:taken], receipt)
+	switch {
+	case taken < len(in.sorted):
+		in.refused(&batch[taken], taken, receipt)
+	case held != nil:
+		in.hold(&batch[taken], held)
+	}
+	clear(in.inbound) // they point into the read buffer
+	return taken
+}
+
+func needsAck(d link.Delivery) bool { return d.Message.QoS > 0 }
+
+// sort fills inbound and sorted, up to the first replay that must be held.
+func (in *intake) sort(batch []link.Delivery) (held *classify.Replay) {
+	table := in.session.table.Load()
+	in.classifier.Reset()
+	in.inbound, in.sorted = in.inbound[:0], in.sorted[:0]
+	for i := range batch {
+		d := &batch[i]
+		verdict := in.classifier.Classify(table, &d.Message, d.SubscriptionIDs)
+		if verdict.Replay != nil && verdict.Replay.Held {
+			return verdict.Replay
+		}
+		routes := verdict.Routes
+		if in.marksRetainedOnlyOnSubscribe {
+			routes = in.session.retained.unseen(&d.Message, routes)
+		}
+		alreadyParked := i == 0 && d.Message.QoS > 0 && in.backlog.headParked
+		if verdict.Park && !alreadyParked {
+			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: verdict.ParkedRoutes, Park: outbox.ReasonPinnedReplay})
+		}
+		if len(routes) > 0 || verdict.Unmatched {
+			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: routes, Park: unfit(d, len(routes)), Unmatched: verdict.Unmatched})
+		}
+		in.sorted = append(in.sorted, sorted{
+			end: len(in.inbound), replay: verdict.Replay, marker: verdict.Marker,
+			unmatched: verdict.Unmatched, repeated: len(routes) < len(verdict.Routes),
+		})
+	}
+	return nil
+}
+
+// unfit is the dead-letter reason of a delivery that cannot take its routes.
+func unfit(d *link.Delivery, routes int) string {
+	switch {
+	case routes == 0:
+		return ""
+	case d.Oversize:
+		return outbox.ReasonTooLarge
+	case !utf8.ValidString(d.Message.Topic):
+		return outbox.ReasonInvalidTopic
+	}
+	return ""
+}
+
+// conclude accounts for the deliveries that were dealt with, and queues their acknowledgements.
+func (in *intake) conclude(taken []link.Delivery, receipt dispatch.Receipt) {
+	s := in.session
+	var routed, replays uint64
+	var eventful bool
+	in.acks = in.acks[:0]
+	for i := range taken {
+		result, message := &in.sorted[i], &taken[i].Message
+		if message.QoS > 0 {
+			in.acks, in.backlog.headParked = append(in.acks, taken[i].Ack), false
+		}
+		switch {
+		case result.unmatched:
+			s.counts.unmatched.Add(1)
+			s.unmatchedLog.note(s.logger, message.Topic)
+		case result.marker != "":
+			eventful = true
+		case result.replay != nil:
+			routed, replays, eventful = routed+1, replays+1, true
+		default:
+			routed++
+		}
+		if result.repeated {
+			s.counts.repeatedRetained.Add(1)
+		}
+	}
+	s.counts.routed.Add(routed)
+	s.counts.replays.Add(replays)
+	if eventful {
+		s.tell(func(m *machine.Machine, now time.Time) { in.report(m, now, taken) })
+	}
+	// A receipt with no acknowledgement of its own can hold half of the next delivery.
+	if len(in.acks) > 0 || receipt.Accepted > 0 && len(taken) < len(in.sorted) {
+		in.acker.add(receipt, in.acks)
+	}
+}
+
+func (in *intake) report(m *machine.Machine, now time.Time, taken []link.Delivery) {
+	for i, result := range in.sorted[:len(taken)] {
+		if result.replay != nil {
+			m.Replayed(now, result.replay)
+		} else if result.marker != "" && taken[i].Message.QoS > 0 {
+			m.MarkerReturned(result.marker)
+		}
+	}
+}
+
+// hold fails closed on a replay: neither it nor anything after it is acknowledged.
+func (in *intake) hold(d *link.Delivery, replay *classify.Replay) {
+	s, pinned := in.session, d.Message.Clone()
+	in.discard()
+	s.tell(func(m *machine.Machine, _ time.Time) {
+		m.Held(replay, pinned.Topic, slices.Clone(d.SubscriptionIDs))
+		time.AfterFunc(lastWordsTimeout, s.interrupt)
+	})
+}

@@ -1,0 +1,97 @@
+package upstream
+
+import (
+	"context"
+	"time"
+
+	"holdfast/internal/upstream/machine"
+	"holdfast/lease"
+)
+
+func (s *session) currentGrant() *lease.Grant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.grant
+}
+
+// acquire waits as a standby, in the background.
+func (s *session) acquire(ctx context.Context) {
+	s.acquiring.Go(func() {
+		if grant, err := s.keeper.Acquire(ctx); err == nil {
+			s.tell(func(*machine.Machine, time.Time) { s.own(grant) })
+		}
+	})
+}
+
+// own starts a term as the owner. The caller holds s.mu.
+func (s *session) own(grant *lease.Grant) {
+	if s.grant != grant {
+		s.disown(s.grant)
+		s.grant = grant
+		s.watching.Go(func() {
+			<-grant.Lost()
+			s.tell(func(*machine.Machine, time.Time) { s.disown(grant) })
+		})
+	}
+	s.machine.Acquired()
+}
+
+// disown ends a term, and drops its connection with nothing more written. The caller holds s.mu.
+func (s *session) disown(grant *lease.Grant) {
+	if grant == nil || s.grant != grant {
+		return
+	}
+	s.grant = nil
+	s.machine.LeaseLost()
+	s.interrupt()
+	if s.conn != nil {
+		s.conn.link.Close()
+	}
+}
+
+func (s *session) giveUpLease(release bool) {
+	s.mu.Lock()
+	grant := s.grant
+	s.disown(grant)
+	s.mu.Unlock()
+	switch {
+	case grant == nil:
+	case release:
+		ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+		defer cancel()
+		if err := grant.Release(ctx); err != nil {
+			s.logger.Warn("the lease was not released, so a standby waits out its TTL", "error", err)
+		}
+	default:
+		grant.Abandon()
+	}
+}
+
+// closeLease releases on a clean stop, except for a terminal session.
+func (s *session) closeLease() {
+	if s.keeper == nil {
+		return
+	}
+	s.acquiring.Wait()
+	s.mu.Lock()
+	terminal := s.machine.Terminal()
+	s.mu.Unlock()
+	s.giveUpLease(!terminal)
+	s.keeper.Close()
+	s.watching.Wait()
+}
+
+// fence returns the check to make before each write on a new connection. It is
+// bound to the present term, so that a later one cannot revive the connection.
+func (s *session) fence() func() error {
+	if s.keeper == nil {
+		return func() error { return nil }
+	}
+	grant := s.currentGrant()
+	return func() error {
+		if grant == nil || !grant.Valid() {
+			return lease.ErrLost
+		}
+		return nil
+	}
+}

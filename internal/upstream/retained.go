@@ -1,0 +1,53 @@
+package upstream
+
+import (
+	"hash/maphash"
+	"slices"
+	"strings"
+
+	"holdfast/router"
+)
+
+const (
+	maxRememberedTopics     = 100_000
+	maxRememberedTopicBytes = 256
+)
+
+var retainedSeed = maphash.MakeSeed()
+
+// retainedFilter does for MQTT 3.1.1 what Retain Handling does for 5. There,
+// every SUBSCRIBE brings the retained messages again, and every connection
+// subscribes, so a flapping link would multiply them. Forgetting is always
+// safe: it costs only a repeat.
+type retainedFilter struct{ topics map[string]retainedValue }
+
+type retainedValue struct {
+	payloadHash uint64
+	routes      []router.Route
+}
+
+func (f *retainedFilter) forget() { f.topics = nil }
+
+// unseen returns the routes less those that already had this retained message
+// as the topic's latest.
+func (f *retainedFilter) unseen(m *router.Message, routes []router.Route) []router.Route {
+	last, known := f.topics[m.Topic]
+	if !m.Retain {
+		if known {
+			delete(f.topics, m.Topic)
+		}
+		return routes
+	}
+	if !known && (len(f.topics) >= maxRememberedTopics || len(m.Topic) > maxRememberedTopicBytes) {
+		return routes
+	}
+	if hash := maphash.Bytes(retainedSeed, m.Payload); hash != last.payloadHash {
+		last = retainedValue{payloadHash: hash}
+	}
+	fresh := slices.DeleteFunc(slices.Clone(routes), func(r router.Route) bool { return slices.Contains(last.routes, r) })
+	if f.topics == nil {
+		f.topics = map[string]retainedValue{}
+	}
+	f.topics[strings.Clone(m.Topic)] = retainedValue{last.payloadHash, slices.Clone(routes)}
+	return fresh
+}

@@ -1,0 +1,127 @@
+package upstream
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"holdfast/internal/admin"
+	"holdfast/internal/upstream/machine"
+)
+
+const (
+	reasonNoRoom  = "no_room"
+	reasonBlocked = "broker_blocked"
+
+	unmatchedLogInterval = 10 * time.Second
+	maxLoggedTopicBytes  = 256
+)
+
+func (s *session) state() (string, admin.Level) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.State()
+}
+
+func (s *session) status() admin.SessionStatus {
+	c := s.settings.Load()
+	status := admin.SessionStatus{Name: s.name, URL: cmp.Or(s.identity.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
+	s.mu.Lock()
+	status.State, status.Level = s.machine.State()
+	status.Reason, status.Advice = s.machine.Trouble()
+	status.Filters = s.machine.Filters()
+	if status.State != machine.StateStandby {
+		status.ExpiresAt = s.expiresAt
+	}
+	if s.task != nil && !s.task.Done {
+		status.Task = fmt.Sprintf("%s: %s (%d deliveries)", s.task.Kind, s.task.Phase(), s.task.Routed+s.task.Unmatched)
+	}
+	conn := s.conn
+	s.mu.Unlock()
+	if s.keeper != nil {
+		s.describeLease(&status)
+	}
+	if status.Reason == "" && status.State != machine.StateStandby {
+		status.Reason, status.Advice = s.flowTrouble(conn)
+	}
+	return status
+}
+
+func (s *session) describeLease(status *admin.SessionStatus) {
+	held := s.keeper.Status()
+	status.Lease = &admin.LeaseStatus{Owner: held.Owner, Token: held.Token, RemainingSeconds: held.Remaining.Round(100 * time.Millisecond).Seconds()}
+	switch {
+	case status.State != machine.StateStandby || status.Reason == machine.ReasonRetired || status.Reason == machine.ReasonLedgerMoved:
+	case held.Err != nil:
+		status.Reason, status.Advice = machine.ReasonStoreUnavailable, fmt.Sprintf("The lease cannot be taken: %v", held.Err)
+	case status.Reason == "" && held.Owner != "":
+		status.Advice = fmt.Sprintf("%s holds the lease. This process takes over when it is released or runs out.", held.Owner)
+	}
+}
+
+// flowTrouble is what holds up messages on a session that is otherwise in order.
+func (s *session) flowTrouble(conn *connection) (reason, advice string) {
+	if conn == nil {
+		return s.outbox.Trouble()
+	}
+	if blocker, ok := conn.link.(interface{ Blocked() string }); ok && blocker.Blocked() != "" {
+		return reasonBlocked, fmt.Sprintf("RabbitMQ has blocked publishing (%s). Messages wait in the outbox until its alarm clears.", blocker.Blocked())
+	}
+	if reason, advice = s.outbox.Trouble(); reason != "" {
+		return reason, advice
+	}
+	if conn.intake != nil {
+		if blocked := conn.intake.blocked.Load(); blocked != nil {
+			return reasonNoRoom, fmt.Sprintf("Deliveries wait on the broker, unacknowledged, until there is room: %v. See runbooks/backlog.md.", *blocked)
+		}
+	}
+	return "", conn.expiryWarning()
+}
+
+type announcement struct{ state, reason string }
+
+func stateTopic(session string) string { return "$SYS/holdfast/sessions/" + session + "/state" }
+
+// announce logs and publishes a change of state. Only the driver calls it, so
+// the last message is always the present state.
+func (s *session) announce() {
+	var now announcement
+	s.mu.Lock()
+	now.state, _ = s.machine.State()
+	reason, advice := s.machine.Trouble()
+	s.mu.Unlock()
+	now.reason = reason
+	before := s.announced
+	s.announced = now
+	if now.state != before.state {
+		s.options.PublishSystem(stateTopic(s.name), []byte(now.state))
+	}
+	switch {
+	case now == before:
+	case now.state == machine.StateTerminal:
+		s.logger.Error("the session is terminal", "reason", reason, "advice", advice)
+	case reason != "" && reason != before.reason:
+		s.logger.Warn("the session needs attention", "state", now.state, "reason", reason, "advice", advice)
+	case now.state != before.state:
+		s.logger.Info("session state", "state", now.state)
+	}
+}
+
+// unmatchedLog names the topics of unmatched deliveries without flooding the log.
+type unmatchedLog struct {
+	last    time.Time
+	skipped int
+}
+
+func (l *unmatchedLog) note(logger hclog.Logger, topic string) {
+	if !l.last.IsZero() && time.Since(l.last) < unmatchedLogInterval {
+		l.skipped++
+		return
+	}
+	logger.Warn("an unmatched delivery: no route and nothing in the ledger matches it; a copy is in the dead letters",
+		"topic", strconv.Quote(topic[:min(len(topic), maxLoggedTopicBytes)]), "not_logged_since_last", l.skipped, "runbook", "runbooks/session-reset.md")
+	l.last, l.skipped = time.Now(), 0
+}
