@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"holdfast/internal/upstream/classify"
@@ -106,15 +105,23 @@ func (s *session) wait(ctx context.Context, until time.Time) {
 }
 
 func (s *session) load(ctx context.Context) {
-	record, err := ledger.Record{}, ledger.ErrNoRecord
+	record, err, grant := ledger.Record{}, ledger.ErrNoRecord, s.currentGrant()
 	if s.identity != (ledger.Identity{}) {
 		limited, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
-		record, err = s.ledger.Load(limited, s.identity)
+		book := s.ledger
+		if grant != nil {
+			book = book.Fenced(grant)
+		}
+		record, err = book.Load(limited, s.identity)
+		s.noteFenced(grant, err)
 	}
-	if ctx.Err() == nil {
-		s.tell(func(m *machine.Machine, now time.Time) { m.Loaded(now, record, err) })
-	}
+	s.tell(func(m *machine.Machine, now time.Time) {
+		// What was read before a term began says nothing about that term.
+		if ctx.Err() == nil && s.grant == grant {
+			m.Loaded(now, record, err)
+		}
+	})
 }
 
 func (s *session) save(ctx context.Context, edit machine.Edit) {
@@ -143,9 +150,7 @@ func (s *session) write(ctx context.Context, change func(context.Context, *ledge
 		return lease.ErrLost
 	}
 	err := change(ctx, s.ledger.Fenced(grant))
-	if errors.Is(err, lease.ErrLost) {
-		grant.Abandon()
-	}
+	s.noteFenced(grant, err)
 	return err
 }
 

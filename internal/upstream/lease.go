@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"holdfast/internal/upstream/machine"
@@ -46,6 +47,14 @@ func (s *session) disown(grant *lease.Grant) {
 	s.interrupt()
 	if s.conn != nil {
 		s.conn.link.Close()
+	}
+}
+
+// noteFenced ends a term that the store says is over.
+func (s *session) noteFenced(grant *lease.Grant, err error) {
+	if errors.Is(err, lease.ErrLost) {
+		grant.Abandon()
+		s.tell(func(*machine.Machine, time.Time) { s.disown(grant) })
 	}
 }
 

@@ -32,6 +32,9 @@ type Filter struct {
 	// Routes are the wanted routes or, once Removed, the recorded ones.
 	Routes  []router.Route
 	Removed bool
+	// Leaving marks a filter that works as before until its removal is recorded,
+	// but whose routes stand in for no other.
+	Leaving bool
 	// Barrier marks a filter that exists only to bring markers back.
 	Barrier bool
 }
@@ -103,7 +106,7 @@ func (t *Table) standIn(recorded router.Route, topic string) (route router.Route
 		for _, filter := range *filters {
 			for _, wanted := range filter.Routes {
 				better := !found || wanted.Name == recorded.Name
-				if better && !filter.Removed && wanted.SameDelivery(recorded) {
+				if better && !filter.Removed && !filter.Leaving && wanted.SameDelivery(recorded) {
 					route, found = wanted, true
 				}
 			}

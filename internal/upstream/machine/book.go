@@ -121,10 +121,12 @@ func (m *Machine) save(now time.Time) Action {
 	return again(now)
 }
 
-// Saved reports the result of Save. A write that the fence refused is reported
-// with LeaseLost as well.
+// Saved reports the result of Save. If the fence refused it, LeaseLost comes first.
 func (m *Machine) Saved(now time.Time, edit Edit, record ledger.Record, err error) {
 	b := &m.book
+	if m.standby() {
+		return
+	}
 	if b.saveErr = err; err != nil {
 		b.saveAt = now.Add(storeRetryInterval)
 		if _, moved := errors.AsType[*ledger.MovedError](err); moved || errors.Is(err, ledger.ErrNoRecord) {

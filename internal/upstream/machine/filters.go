@@ -221,8 +221,8 @@ func (m *Machine) tableFilters() (filters []classify.Filter) {
 		if entry.Routes == nil {
 			// Until the store takes the change, a filter that this connection
 			// subscribed to goes on as before.
-			unchanged := f.Wanted() && m.conn != nil && m.conn.granted[f.Filter].Filter != ""
-			entry.Routes, entry.Removed, entry.Barrier = f.Routes, !unchanged, f.Barrier
+			entry.Leaving = f.Wanted() && m.conn != nil && m.conn.granted[f.Filter].Filter != ""
+			entry.Routes, entry.Removed, entry.Barrier = f.Routes, !entry.Leaving, f.Barrier
 		}
 		filters = append(filters, entry)
 	}

@@ -106,7 +106,7 @@ func (m *Machine) Trouble() (reason, advice string) {
 	switch {
 	case m.link.err != nil:
 		return ReasonConnectionFailed, fmt.Sprintf("Retrying: %v", m.link.err)
-	case m.migration.timedOut:
+	case m.migration.timedOut && len(m.retiring()) > 0:
 		return ReasonReconcileTimeout, fmt.Sprintf("No quiet window within reconcile_timeout, so %s stays retiring and is watched again. "+
 			"A deep backlog needs only time; see runbooks/managed-filter-migration.md.", quote(m.retiring()))
 	}
