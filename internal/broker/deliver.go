@@ -42,9 +42,8 @@ func (c *conn) take() {
 	b.mu.Lock()
 	b.counters.lost[droppedExpired] += uint64(taken.Expired)
 	if !c.closing {
-		c.cursor = taken.Next
-		if len(taken.Entries) == 0 && taken.Expired == 0 {
-			c.cursor = max(taken.Next, options.Before) // the range is empty
+		if c.cursor = taken.Next; len(taken.Entries) == 0 {
+			c.cursor = options.Before // the range is empty
 		}
 		c.deliver(taken, options.NowUnixMs)
 	}

@@ -36,17 +36,19 @@ func (c *conn) onPublish(batch *Batch, frame mqtt.Frame) error {
 // after a crash a resend is either new or known, and never both.
 func (c *conn) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
 	s := c.session
-	if _, known := s.received[p.PacketID]; !known { // [MQTT-4.3.3-10]
-		if c.version == mqtt.V5 && c.unreleased >= receiveMaximum {
-			return refusal(mqtt.ReceiveMaximumExceeded, "more QoS 2 publishes await PUBREL than Receive Maximum allows")
-		}
-		if v := c.accept(batch, p); v.reason.Failed() {
-			return c.answer(batch, p, v) // [MQTT-4.3.3-9]
-		}
-		s.received = with(s.received, p.PacketID)
-		c.unreleased++
+	if _, known := s.received[p.PacketID]; known { // [MQTT-4.3.3-10]
+		c.reply(batch, afterAll, mqtt.Ack{Type: mqtt.PUBREC, PacketID: p.PacketID}.Append(c.buffer(), c.version))
+		return nil
 	}
-	if s.durable() { // for a resend too: its PUBREC must not overtake the first one's commit
+	if c.version == mqtt.V5 && c.unreleased >= receiveMaximum {
+		return refusal(mqtt.ReceiveMaximumExceeded, "more QoS 2 publishes await PUBREL than Receive Maximum allows")
+	}
+	if v := c.accept(batch, p); v.reason.Failed() {
+		return c.answer(batch, p, v) // [MQTT-4.3.3-9]
+	}
+	s.received = with(s.received, p.PacketID)
+	c.unreleased++
+	if s.durable() {
 		batch.tx.Put(s.queue, receivedKey(p.PacketID), markValue)
 	}
 	return c.answer(batch, p, verdict{})

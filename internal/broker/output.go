@@ -22,6 +22,7 @@ type hold byte
 const (
 	atOnce      hold = iota
 	afterCommit      // its batch is written, or synced under fsync_policy always
+	afterAll         // so is everything logged so far: a repeated request logs nothing, but the first may not be safe yet
 	afterSync        // everything logged so far is synced
 )
 
@@ -97,6 +98,8 @@ func (c *conn) tieReplies(commit durability.Position) {
 	switch c.hold {
 	case afterCommit:
 		c.out.committed = max(c.out.committed, commit)
+	case afterAll:
+		c.out.committed = c.broker.log.End()
 	case afterSync:
 		c.out.synced = c.broker.log.End()
 	}

@@ -119,6 +119,10 @@ func (c *conn) replySuback(batch *Batch, suback *mqtt.Suback) error {
 	if len(after)-len(before) > c.maxPacketBytes { // [MQTT-3.1.2-24]
 		return refusal(mqtt.PacketTooLarge, "the reply would exceed the client's Maximum Packet Size")
 	}
-	c.reply(batch, afterCommit, after)
+	if c.session.durable() {
+		c.reply(batch, afterAll, after)
+	} else {
+		c.reply(batch, atOnce, after)
+	}
 	return nil
 }
