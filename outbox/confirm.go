@@ -99,7 +99,7 @@ func (s *sender) forgetAnswered() {
 		return
 	}
 	s.flights, s.firstToken = s.flights[answered:], s.firstToken+uint64(answered)
-	s.waitingSince = time.Now()
+	s.waitingSince, s.stalls = time.Now(), 0
 	s.setStalled(false)
 }
 

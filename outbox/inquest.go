@@ -58,7 +58,7 @@ func (q *inquest) ended(e ending) (convicted bool) {
 	}
 	q.cuts++
 	q.doubtful = max(q.doubtful, e.unconfirmed)
-	if !wasTrial || e.sent != 1 || e.sinceSend > promptHangUp {
+	if !wasTrial || e.sent != 1 || e.sinceSend > promptHangUp+e.oldest.transferTime() {
 		q.strikes, q.quiet = 0, 0
 		return false
 	}

@@ -167,7 +167,10 @@ func (l *Lane) park(entries []durability.Entry, cause Refusal) (parked int, err 
 	options := &l.outbox.options
 	tx := options.Log.Begin()
 	for i := range entries {
-		route, _ := decodeTag(entries[i].Tag) // without it, the letter still has its message
+		var route router.Route
+		if route, err = decodeTag(entries[i].Tag); err != nil {
+			break
+		}
 		route.Name, route.To, route.QoS = l.route, options.Session, 1
 		letter := Letter{Reason: cause.Reason, Detail: cause.Detail, Route: route, Message: entries[i].Message}
 		if err = options.DeadLetters.Park(tx, &letter); err != nil {

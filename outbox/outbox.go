@@ -64,6 +64,7 @@ type Outbox struct {
 	serving sync.Mutex
 	pacer   pacer
 	inquest inquest
+	stalls  int
 
 	// mu is taken after the log's lock, never before it.
 	mu       sync.Mutex

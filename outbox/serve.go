@@ -18,7 +18,8 @@ const (
 	// maxFlights bounds the record of sent messages while the oldest stays unconfirmed.
 	maxFlights = 1 << 18
 	// settleTimeout is how long a cancelled Serve waits for confirmations.
-	settleTimeout = 2 * time.Second
+	settleTimeout      = 2 * time.Second
+	slowBytesPerSecond = 16 << 10
 )
 
 // sender is the state of one call of Serve.
@@ -55,6 +56,12 @@ type sender struct {
 type flight struct {
 	lane  *Lane
 	index uint64
+	bytes int
+}
+
+// transferTime is how long the message itself may take on a slow link.
+func (f flight) transferTime() time.Duration {
+	return time.Duration(f.bytes) * time.Second / slowBytesPerSecond
 }
 
 // Serve delivers over one connection. It returns nil once ctx has ended and it
@@ -127,7 +134,8 @@ func (s *sender) checkStall() error {
 	if s.unconfirmed == 0 || timeout == 0 {
 		return nil
 	}
-	deadline := s.waitingSince.Add(timeout)
+	// Each stall in a row allows for a slower link, so a large message gets through in the end.
+	deadline := s.waitingSince.Add(timeout + s.flights[0].transferTime()*time.Duration(1+s.stalls))
 	if time.Now().Before(deadline) {
 		s.wakeBy(deadline)
 		return nil
@@ -138,6 +146,7 @@ func (s *sender) checkStall() error {
 		s.wakeBy(s.waitingSince.Add(timeout))
 		return nil
 	}
+	s.stalls++
 	return fmt.Errorf("%w: no acknowledgement for %s, with %d in flight", ErrStalled, timeout, s.unconfirmed)
 }
 
@@ -168,7 +177,7 @@ func (s *sender) round() (busy bool, err error) {
 	if !s.unflushed {
 		return busy, nil
 	}
-	s.unflushed, s.lastFlush = false, now
+	s.unflushed, s.lastFlush = false, time.Now()
 	if err := s.link.Flush(); err != nil {
 		return false, fmt.Errorf("%w: %w", ErrLinkEnded, err)
 	}

@@ -95,7 +95,7 @@ func (s *sender) sendEntries(lane *Lane, now time.Time) error {
 		}
 		err := s.send(lane, entry.Tag, &entry.Message, 1)
 		if err == nil || errors.Is(err, ErrLinkEnded) { // a large message can end the link halfway
-			s.flights = append(s.flights, flight{lane, entry.Index})
+			s.flights = append(s.flights, flight{lane, entry.Index, entry.Message.Size()})
 			s.unconfirmed++
 			lane.sending.inFlight++
 		}

@@ -46,7 +46,7 @@ func (f *fanout) add(r *route, m *router.Message) error {
 // store appends m to the planned queues and to the archive's feed, if that has
 // a queue. With publish set, it gives m to the local broker in the same write.
 func (f *fanout) store(b *broker.Batch, m *router.Message, feed durability.Target, publish bool) (heard bool, err error) {
-	if feed.Queue != nil {
+	if f.targets = f.targets[:len(f.queued)]; feed.Queue != nil {
 		f.targets = append(f.targets, feed)
 	}
 	switch {
@@ -57,7 +57,6 @@ func (f *fanout) store(b *broker.Batch, m *router.Message, feed durability.Targe
 	}
 	if err != nil {
 		if feed.Queue != nil && m.QoS == 0 && errors.Is(err, durability.ErrFull) { // QoS 0 goes on, unarchived
-			f.targets = f.targets[:len(f.targets)-1]
 			return f.store(b, m, durability.Target{}, publish)
 		}
 		return false, err

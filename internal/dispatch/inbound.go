@@ -98,8 +98,7 @@ func wantsRoom(err error) bool {
 		return false
 	}
 	_, full := errors.AsType[fullError](err)
-	return full || errors.Is(err, durability.ErrFull) || errors.Is(err, outbox.ErrDeadLettersFull) ||
-		errors.Is(err, broker.ErrQueueFull) || errors.Is(err, broker.ErrRetainedFull)
+	return full || errors.Is(err, durability.ErrFull) || errors.Is(err, outbox.ErrDeadLettersFull) || errors.Is(err, broker.ErrQueueFull)
 }
 
 // blockage is the last refusal of a session's message.

@@ -26,6 +26,8 @@ type passage struct {
 	source  string
 	message router.Message
 	feed    durability.Target
+	// redriving is set for a dead letter, which is never parked again here.
+	redriving bool
 
 	// routes and their topics are those that the loop guard let through.
 	routes  []*route
@@ -52,7 +54,8 @@ type write struct {
 }
 
 func (p *passage) begin(d *Dispatcher, b *broker.Batch, source string, m *router.Message) {
-	p.Dispatcher, p.batch, p.source, p.message, p.feed = d, b, source, *m, durability.Target{}
+	p.Dispatcher, p.batch, p.source, p.message = d, b, source, *m
+	p.feed, p.redriving = durability.Target{}, false
 	p.routes, p.topics, p.stopped, p.writes, p.parked = p.routes[:0], p.topics[:0], p.stopped[:0], p.writes[:0], p.parked[:0]
 }
 
@@ -224,54 +227,4 @@ func (p *passage) unchanged() *write {
 
 func (p *passage) park(r router.Route, reason, detail string) {
 	p.parked = append(p.parked, outbox.Letter{Reason: reason, Detail: detail, Route: r, Message: p.message})
-}
-
-func (p *passage) apply(receipt *Receipt) error {
-	if p.feed.Queue != nil && len(p.writes) == 0 {
-		p.newWrite()
-	}
-	for i := range p.writes {
-		w := &p.writes[i]
-		heard, err := w.store(p.batch, &w.message, p.feed, w.local != nil)
-		if err != nil {
-			return err
-		}
-		p.feed = durability.Target{}
-		for _, r := range w.queued {
-			receipt.touch(r.lane)
-		}
-		switch {
-		case w.local == nil || w.unheardIsParked:
-		case heard:
-			w.local.counts.messages.Add(1)
-			w.local.counts.delivered.Add(1)
-		default:
-			w.local.count(dropNoSubscriber)
-		}
-	}
-	for i := range p.parked {
-		if err := p.letters.Park(p.batch.Tx(), &p.parked[i]); err != nil {
-			return err
-		}
-		if name := p.parked[i].Route.Name; name != "" {
-			counts := p.counts.of(name)
-			counts.messages.Add(1)
-			counts.parked.Add(1)
-		}
-	}
-	p.countStopped()
-	return nil
-}
-
-func (p *passage) countStopped() {
-	for _, stopped := range p.stopped {
-		stopped.route.count(stopped.why)
-	}
-	switch {
-	case len(p.stopped) == 0:
-	case p.stopped[0].why == dropLoop:
-		p.counts.returned.Add(1)
-	default:
-		p.counts.overHopLimit.Add(1)
-	}
 }

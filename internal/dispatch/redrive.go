@@ -39,6 +39,7 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request admin.RedriveRequest
 	p := &d.scratch.passage
 	defer p.end()
 	p.begin(d, b, letter.Route.From, &letter.Message)
+	p.redriving = true
 	// message_ttl starts again, and QoS 0 could be dropped after the letter is gone.
 	p.message.ArrivedUnixMs, p.message.QoS = nowUnixMs, max(p.message.QoS, 1)
 	for _, r := range d.table.redriveRoutes(letter, request) {

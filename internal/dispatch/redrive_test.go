@@ -1,0 +1,82 @@
+package dispatch
+
+import (
+	"strings"
+	"testing"
+
+	"holdfast/internal/admin"
+)
+
+func ids(ids ...string) admin.LetterSelection { return admin.LetterSelection{IDs: ids} }
+
+func (f *fixture) redriveExpecting(request admin.RedriveRequest, done int, failure string) {
+	f.t.Helper()
+	result, err := f.Letters().RedriveLetters(f.t.Context(), request)
+	if err != nil || result.Done != done || (failure == "") != (result.Failed == 0) ||
+		failure != "" && !strings.Contains(result.Failures[0].Error, failure) {
+		f.t.Fatalf("got %+v (%v), want %d done and the failure %q", result, err, done, failure)
+	}
+}
+
+func TestRedriveThroughOwnCurrentOrNamedRoute(t *testing.T) {
+	f := start(t, `routes: [{name: old, from: local, filter: "t/#", to: a}]`)
+	for _, payload := range []string{"1", "2", "3"} {
+		_ = f.publish(message("t/x", payload))
+	}
+	_, _ = f.Outbox("a").Abandon(t.Context())
+	f.reload(sessions + `
+routes:
+  - {name: current, from: local, filter: "t/#", to: b}
+  - {name: named, from: local, filter: "unrelated", to: b, qos: 0}`)
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("1", "1")}, 1, "")
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("2"), CurrentRoutes: true}, 1, "")
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: admin.LetterSelection{Route: "old", Reason: "abandoned"}, Via: "named"}, 1, "")
+	f.expectRoutes("current 1/0/1", "named 1/0/1", "old 0/0/1")
+	f.expectLetters()
+}
+
+func TestLetterStaysUnlessItIsQueued(t *testing.T) {
+	f := start(t, `
+routes:
+  - {name: in, from: a, filter: "in/#", to: local, on_no_subscriber: dead_letter}
+  - {name: tight, from: local, filter: "never", to: b, max_queued_bytes: 2, overflow: drop_newest}`)
+	expired := message("in/2", "late")
+	expired.ExpiresUnixMs = 2
+	f.deliver("a", message("in/1", "unheard"), expired, message("stray", "lost"))
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("1")}, 0, "no local client subscribes")
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("1"), Via: "tight"}, 0, "max_queued_bytes")
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("2")}, 0, "expiry has passed")
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("u1")}, 0, "no route from a matches")
+	f.expectLetters("in no_subscriber unheard", "in no_subscriber late", " unmatched lost")
+
+	f.reload(sessions + `routes: [{name: found, from: a, filter: "stray", to: b}]`)
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: admin.LetterSelection{Reason: "unmatched"}}, 1, "")
+	f.expectRoutes("found 1/0/1")
+}
+
+func TestBadRequestChangesNothing(t *testing.T) {
+	f := start(t, "")
+	f.deliver("a", message("stray", "x"))
+	for want, selection := range map[string]admin.LetterSelection{
+		"select dead letters": {}, "no such dead letter": ids("u1", "9"), "unknown reason": {Reason: "unmatchd"},
+	} {
+		if _, err := f.Letters().DeleteLetters(t.Context(), selection); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := f.Letters().RedriveLetters(t.Context(), admin.RedriveRequest{LetterSelection: ids("u1"), Via: "typo"}); err == nil {
+		t.Error("redrove through a route that does not exist")
+	}
+	f.expectLetters(" unmatched x")
+}
+
+func TestListIsPaged(t *testing.T) {
+	f := start(t, "")
+	f.deliver("a", message("s", "1"), message("s", strings.Repeat("é", 200)), message("s", "\xff"))
+	first, _ := f.Letters().ListLetters(t.Context(), admin.LetterQuery{Limit: 2})
+	last, _ := f.Letters().ListLetters(t.Context(), admin.LetterQuery{Limit: 2, After: first.Next})
+	if len(first.Letters) != 2 || !first.Letters[1].PayloadTruncated || first.Total != 3 ||
+		len(last.Letters) != 1 || string(last.Letters[0].PayloadBase64) != "\xff" || last.Next != "" {
+		t.Fatalf("got %+v, then %+v", first, last)
+	}
+}
