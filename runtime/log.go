@@ -2,11 +2,13 @@ package runtime
 
 import (
 	"context"
-	"time"
+	"os"
 
 	"holdfast/durability"
 	"holdfast/internal/admin"
+	"holdfast/internal/backup"
 	"holdfast/internal/config"
+	"holdfast/internal/wal"
 )
 
 type logPart struct {
@@ -15,22 +17,18 @@ type logPart struct {
 
 func (r *Runtime) startLog(_ context.Context, cfg *config.Config) (err error) {
 	settings := cfg.Durability
-	r.log, err = durability.Open(durability.Options{
-		Dir:                    settings.DataDir,
-		Disabled:               !settings.Enabled,
-		SyncAlways:             settings.FsyncPolicy == config.FsyncAlways,
-		SyncInterval:           time.Duration(settings.FsyncIntervalMs) * time.Millisecond,
-		Codec:                  durability.Codec(settings.Codec),
-		MaxSegmentBytes:        settings.MaxSegmentBytes,
-		CheckpointEveryAppends: settings.CheckpointEveryAppends,
-		MaxDiskBytes:           settings.MaxDiskBytes,
-		Salvage:                settings.OnCorruption == config.CorruptionSalvage,
-		RetainedInMemory:       settings.Persist.Retained == config.PersistMemory,
-		Logger:                 r.logger.Named("wal"),
-	})
-	if err != nil {
+	if err := backup.CheckFinished(cfg.DataDir); err != nil {
 		return err
 	}
+	options := wal.Options(settings)
+	options.Logger = r.logger.Named("wal")
+	if files, _ := os.ReadDir(settings.DataDir); !settings.Enabled && len(files) > 0 {
+		options.Logger.Warn("durability is off, so the log of an earlier run is neither read nor changed", "dir", settings.DataDir)
+	}
+	if r.log, err = durability.Open(options); err != nil {
+		return err
+	}
+	r.metrics.MustRegister(wal.NewCollector(r.log, settings.MaxDiskBytes))
 	r.add(part{
 		describe: func(status *admin.Status) {
 			stats := r.log.Stats()

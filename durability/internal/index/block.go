@@ -125,7 +125,7 @@ func unpack(slots []slot, packed []byte, tags int) (_ []slot, ok bool) {
 			run[i], packed = number, packed[width:]
 		}
 		length, tag, step, size := run[0], run[1], run[2], run[3]
-		if length > uint64(BlockSlots-len(slots)) || tag > uint64(tags) || (tag == 0) != (step == 0) {
+		if length > uint64(BlockSlots-len(slots)) || tag > uint64(tags) || tag != 0 && seq+step == 0 {
 			return nil, false
 		}
 		for range length {

@@ -43,6 +43,8 @@ type targetDocument struct {
 	Queue uint64 `json:"queue"`
 	Index uint64 `json:"index"`
 	Tag   Text   `json:"tag,omitempty"`
+	// QueueName is not stored; a dump fills it in.
+	QueueName Text `json:"queue_name,omitempty"`
 }
 
 // Text is any bytes: a JSON string if they are printable, else {"base64": "..."}.
@@ -100,7 +102,7 @@ func (r *Record) Document() Document {
 		d.Tags = append(d.Tags, Text(tag))
 	}
 	for _, t := range r.Targets {
-		d.Targets = append(d.Targets, targetDocument{t.Queue, t.Index, Text(t.Tag)})
+		d.Targets = append(d.Targets, targetDocument{Queue: t.Queue, Index: t.Index, Tag: Text(t.Tag)})
 	}
 	return d
 }

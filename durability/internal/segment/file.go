@@ -76,7 +76,8 @@ func (f *File) Scan(dir vfs.Dir, visit func(*record.Frame) error) error {
 
 var errEnough = errors.New("enough")
 
-func (f *File) readHeader(dir vfs.Dir) error {
+// ReadHeader gives ErrNewerVersion for a file that this code must not touch.
+func (f *File) ReadHeader(dir vfs.Dir) error {
 	err := f.Scan(dir, func(frame *record.Frame) error {
 		if frame.Kind == record.Header {
 			if err := f.noteHeader(dir, frame); err != nil {

@@ -1,8 +1,6 @@
 package segment
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
 	"holdfast/durability/internal/record"
@@ -26,6 +24,7 @@ type Layout struct {
 	dir       vfs.Dir
 	manifest  []record.Numbers
 	leftovers []string
+	vouched   point
 }
 
 // Inspect reads a folder and changes nothing. It checks every record of the
@@ -63,7 +62,7 @@ func (l *Layout) list() (segments []*File, err error) {
 		file := &File{Info: info, Number: number, through: number}
 		switch {
 		case isSegment:
-			if err := file.readHeader(l.dir); err != nil {
+			if err := file.ReadHeader(l.dir); err != nil {
 				return nil, err
 			}
 			file.through, file.firstSeq = max(number, file.Header.Through), file.Header.Seq
@@ -204,7 +203,7 @@ func (l *Layout) inspectTail(files []*File, start uint64) error {
 	if len(files) == 0 && vouched.number > 0 {
 		flaws, next = append(flaws, flaw{Damage: Damage{Name: Name(start), Reason: reasonMissing}, number: start}), start+1
 	}
-	l.Tail, l.NextNumber = files, next
+	l.Tail, l.NextNumber, l.vouched = files, next, vouched
 	for _, flaw := range flaws {
 		if !(point{flaw.number, flaw.Offset}).before(vouched) {
 			l.tear(flaw, vouched)
@@ -255,34 +254,4 @@ func (l *Layout) orderSeqs() {
 		}
 		next = file.firstSeq
 	}
-}
-
-// Tidy removes what a crash left behind and cuts off a torn tail. It then syncs
-// the tail, since after the crash of a process it may still be only in the cache.
-func (l *Layout) Tidy(nextSeq uint64) error {
-	// The rename that made some of them leftovers must not be the one to get lost.
-	if err := l.dir.Sync(); err != nil {
-		return err
-	}
-	for _, name := range l.leftovers {
-		if err := removeIfPresent(l.dir, name); err != nil {
-			return err
-		}
-	}
-	for _, file := range slices.Concat(l.Old, l.Tail) {
-		file.firstSeq = min(file.firstSeq, nextSeq)
-	}
-	for _, segment := range l.Tail {
-		file, err := l.dir.OpenToWrite(segment.Name)
-		if err != nil {
-			return err
-		}
-		if l.Torn != nil && l.Torn.Name == segment.Name {
-			err = file.Truncate(segment.Bytes)
-		}
-		if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-			return fmt.Errorf("settle the log's tail: %w", err)
-		}
-	}
-	return l.dir.Sync()
 }

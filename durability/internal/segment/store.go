@@ -32,6 +32,12 @@ func parseName(name string) (number uint64, ok bool) {
 	return number, err == nil && number > 0 && name == Name(number)
 }
 
+// IsLogFile reports whether a name is that of a segment or the checkpoint.
+func IsLogFile(name string) bool {
+	_, isSegment := parseName(name)
+	return isSegment || name == CheckpointName
+}
+
 // Segment is one file of messages. It holds those from FirstSeq up to the next
 // segment's FirstSeq that are still wanted.
 type Segment struct {

@@ -30,6 +30,7 @@ func (d OS) Lock() (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.adopt("lock")
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		_ = file.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
@@ -79,7 +80,19 @@ func (d OS) open(name string, flags int) (File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if flags&os.O_CREATE != 0 {
+		d.adopt(name)
+	}
 	return osFile{file}, nil
+}
+
+// adopt gives what root creates to the folder's owner, so that a repair run with
+// sudo does not lock the service out.
+func (d OS) adopt(name string) {
+	var folder unix.Stat_t
+	if os.Geteuid() == 0 && unix.Stat(string(d), &folder) == nil && folder.Uid != 0 {
+		_ = os.Lchown(d.Path(name), int(folder.Uid), int(folder.Gid)) // some file systems have no owners
+	}
 }
 
 // Create implements Dir.
@@ -106,6 +119,7 @@ func (d OS) SetAside(name string) (string, error) {
 	if err := makeDurableDir(folder); err != nil {
 		return "", err
 	}
+	d.adopt(AsideFolder)
 	for attempt := 1; ; attempt++ {
 		target := filepath.Join(folder, fmt.Sprintf("%s.%d", name, attempt))
 		err := os.Link(d.Path(name), target)
@@ -138,6 +152,7 @@ func (d OS) Reserve(name string, bytes int64) error {
 	if err != nil {
 		return err
 	}
+	d.adopt(name)
 	return errors.Join(allocate(file, bytes), file.Close())
 }
 

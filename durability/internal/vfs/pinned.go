@@ -1,0 +1,102 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+const pinAttempts = 200
+
+var errChanged = errors.New("the folder keeps changing; try again")
+
+// Pinned reads a folder as it was at one moment, while another process may go on
+// appending to its files, replacing and deleting them. It holds them open.
+type Pinned struct {
+	OS
+	infos []Info
+	files map[string]*os.File
+}
+
+type pinnedFile struct{ osFile }
+
+func (pinnedFile) Close() error { return nil }
+
+// Pin opens the wanted files.
+func Pin(dir OS, wanted func(name string) bool) (*Pinned, error) {
+	for attempt := 1; ; attempt++ {
+		p := &Pinned{OS: dir, files: map[string]*os.File{}}
+		err := p.openAll(wanted)
+		if err == nil {
+			err = p.checkUnchanged(wanted)
+		}
+		if err == nil {
+			return p, nil
+		}
+		p.Close()
+		if !errors.Is(err, errChanged) || attempt == pinAttempts {
+			return nil, err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func (p *Pinned) openAll(wanted func(string) bool) error {
+	infos, err := p.OS.List()
+	for _, info := range slices.DeleteFunc(infos, func(info Info) bool { return !wanted(info.Name) }) {
+		file, err := os.Open(p.Path(info.Name))
+		if errors.Is(err, fs.ErrNotExist) {
+			return errChanged
+		} else if err != nil {
+			return err
+		}
+		p.files[info.Name] = file
+		stat, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		p.infos = append(p.infos, Info{info.Name, stat.Size()})
+	}
+	return err
+}
+
+// checkUnchanged allows new files only at the end of their series.
+func (p *Pinned) checkUnchanged(wanted func(string) bool) error {
+	last := map[string]string{}
+	for _, info := range p.infos {
+		last[filepath.Ext(info.Name)] = info.Name
+		opened, openedErr := p.files[info.Name].Stat()
+		named, namedErr := os.Stat(p.Path(info.Name))
+		if openedErr != nil || namedErr != nil || !os.SameFile(opened, named) {
+			return errChanged
+		}
+	}
+	infos, err := p.OS.List()
+	for _, info := range infos {
+		if wanted(info.Name) && p.files[info.Name] == nil && info.Name < last[filepath.Ext(info.Name)] {
+			return errChanged
+		}
+	}
+	return err
+}
+
+// List returns the pinned files, with the sizes that they had.
+func (p *Pinned) List() ([]Info, error) { return slices.Clone(p.infos), nil }
+
+// Open returns a pinned file.
+func (p *Pinned) Open(name string) (File, error) {
+	if file := p.files[name]; file != nil {
+		return pinnedFile{osFile{file}}, nil
+	}
+	return nil, &fs.PathError{Op: "open", Path: p.Path(name), Err: fs.ErrNotExist}
+}
+
+// Close lets the files go.
+func (p *Pinned) Close() {
+	for _, file := range p.files {
+		_ = file.Close()
+	}
+}
