@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"reflect"
@@ -18,6 +17,7 @@ import (
 
 	"holdfast/internal/admin"
 	"holdfast/internal/config"
+	"holdfast/internal/survival"
 )
 
 // prepareTimeout bounds what a reload reads from the store.
@@ -56,7 +56,7 @@ func (r *Runtime) startReloader(_ context.Context, cfg *config.Config) error {
 	l.status.Store(&admin.ConfigStatus{Path: cfg.Path, Generation: 1})
 	l.registerMetrics()
 	r.admin.HandleReload(l)
-	r.logWarnings(cfg)
+	survival.Log(r.logger, cfg)
 	r.add(part{
 		describe: func(status *admin.Status) { status.Config = *l.status.Load() },
 		stop: background(func(ctx context.Context) {
@@ -71,12 +71,6 @@ func (r *Runtime) startReloader(_ context.Context, cfg *config.Config) error {
 		}),
 	})
 	return nil
-}
-
-func (r *Runtime) logWarnings(cfg *config.Config) {
-	for _, warning := range cfg.Warnings {
-		r.logger.Warn(fmt.Sprint(warning))
-	}
 }
 
 func (l *reloader) registerMetrics() {
@@ -195,7 +189,9 @@ func (l *reloader) finish(m move, err error) (admin.Reloaded, error) {
 	}
 	status.Generation, status.LastError = status.Generation+1, ""
 	r.logger.Info("config reloaded", "generation", status.Generation, "changes", strings.Join(m.plan.Changes, ","))
-	r.logWarnings(m.next)
+	if len(m.plan.Changes) > 0 {
+		survival.Log(r.logger, m.next)
+	}
 	return admin.Reloaded{Generation: status.Generation, Plan: m.plan}, nil
 }
 

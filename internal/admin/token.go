@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"holdfast/internal/atomicfile"
@@ -13,8 +14,11 @@ import (
 // EnsureToken returns the token in the file, and creates the file if it is missing.
 func EnsureToken(path string) (string, error) {
 	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
-		if err := atomicfile.Write(path, []byte(rand.Text()+"\n"), 0o600); err != nil {
-			return "", fmt.Errorf("create the admin token: %w", err)
+		if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+			err = atomicfile.Write(path, []byte(rand.Text()+"\n"), 0o600)
+		}
+		if err != nil {
+			return "", fmt.Errorf("create the admin token: %w; set admin.token_file to a place that this user can write", err)
 		}
 	}
 	return readToken(path)
