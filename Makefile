@@ -1,0 +1,21 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X holdfast/internal/version.release=$(VERSION)'
+
+.PHONY: build dist check-macos clean
+
+# The binary for this machine.
+build:
+	$(BUILD) -o holdfast ./cmd/holdfast
+
+# Static Linux binaries and their checksums, in dist/.
+dist:
+	GOOS=linux GOARCH=amd64 $(BUILD) -o dist/holdfast-linux-amd64 ./cmd/holdfast
+	GOOS=linux GOARCH=arm64 $(BUILD) -o dist/holdfast-linux-arm64 ./cmd/holdfast
+	GOOS=linux GOARCH=arm GOARM=7 $(BUILD) -o dist/holdfast-linux-armv7 ./cmd/holdfast
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) holdfast-linux-* > SHA256SUMS
+
+check-macos:
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+
+clean:
+	rm -rf dist holdfast
