@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
 	"holdfast/internal/testenv"
 )
 
@@ -20,18 +19,19 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 func TestHoldfastTakesOverAMosquittoBridge(t *testing.T) {
 	t.Parallel()
-	for name, version := range map[string]string{"default": "", "MQTT 5": "bridge_protocol_version mqttv50"} {
-		t.Run(name, func(t *testing.T) {
+	// Topics that go both ways move the adopted session from MQTT 3.1.1 to 5.
+	for _, direction := range []string{"in", "both"} {
+		t.Run(direction, func(t *testing.T) {
 			t.Parallel()
-			takeOver(t, version)
+			takeOver(t, direction)
 		})
 	}
 }
 
-func takeOver(t *testing.T, version string) {
+func takeOver(t *testing.T, direction string) {
 	upstream, n := testenv.StartMosquitto(t), rig.New(t, "")
 	cloud := rig.Connect(t, upstream.Address, rig.ClientOptions{ID: "cloud"}).Subscribe("site1/telemetry/#", 1)
-	bridge := startBridge(t, n, fmt.Sprintf("connection up\naddress %s\n%s\ntopic cmd/# in 1 plant/ site1/\ntopic telemetry/# out 1 \"\" site1/\n", upstream.Address, version))
+	bridge := startBridge(t, n, fmt.Sprintf("connection up\naddress %s\ntopic cmd/# %s 1 plant/ site1/\ntopic telemetry/# out 1 \"\" site1/\n", upstream.Address, direction))
 	device := rig.Connect(t, n.Address, rig.ClientOptions{ID: "device"}).Subscribe("plant/cmd/#", 1)
 	testenv.Eventually(t, "Mosquitto's bridge carries messages", func() bool {
 		cloud.Publish("site1/cmd/probe", "probe")
@@ -57,7 +57,7 @@ func takeOver(t *testing.T, version string) {
 		t.Fatal(result.Output())
 	}
 	n.Start()
-	n.WaitLevel(admin.Level("full"))
+	n.WaitLevel("full")
 	testenv.Eventually(t, "the backlog is parked", func() bool { return int(n.Status().DeadLetters) >= len(queued) })
 
 	device = rig.Connect(t, n.Address, rig.ClientOptions{ID: "device", Persistent: true}).Subscribe("plant/cmd/valve", 1)

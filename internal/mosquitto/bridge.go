@@ -110,6 +110,10 @@ func (im *importer) convertProtocol(b block, s *session, routes []route) {
 	case d == nil, strings.EqualFold(withoutComment(d.value), "mqttv311"):
 	case strings.EqualFold(withoutComment(d.value), "mqttv50"):
 		s.Protocol = config.Protocol5
+		if s.Mode != string(config.Ephemeral) && !b.has("bridge_session_expiry_interval") {
+			im.note("Mosquitto's MQTT 5 bridge asks for no session expiry, so the upstream keeps nothing for %s once Mosquitto stops. "+
+				"Pause the upstream's publishers until Holdfast is running.", s.Name)
+		}
 	default:
 		d.skip("the session uses MQTT 3.1.1, the oldest version supported upstream")
 	}

@@ -87,6 +87,12 @@ func TestDefaults(t *testing.T) {
 	expect(t, fmt.Sprintln(b.Listeners[0].Address, *b.AllowAnonymous, b.MaxConnections, b.MaxKeepalive), "[::1]:1884 false 7 1m0s\n")
 }
 
+func TestAnMQTT5BridgeLeavesNoSessionToAdopt(t *testing.T) {
+	result := importText(t, "connection up\naddress h\nbridge_protocol_version mqttv50\n")
+	s := load(t, result).Sessions[0]
+	expect(t, fmt.Sprintln(s.Protocol, s.SessionExpiry == config.NeverExpires, strings.Contains(result.Guide(), "Pause the upstream's publishers")), "5 true true\n")
+}
+
 func TestSecurityIsNeverWeakened(t *testing.T) {
 	authority, acl := testenv.NewAuthority(t), filepath.Join(t.TempDir(), "acl")
 	id := authority.Issue("broker")
