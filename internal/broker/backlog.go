@@ -73,7 +73,8 @@ func (b *Batch) sendRetainedQoS0(c *conn, m *router.Message, t tag) {
 }
 
 func (c *conn) canSendNow() bool {
-	return len(c.backlog.items) == 0 && c.out.size() < 2*chunkBytes && (c.backlog.stalled || !c.hasUnsent())
+	room := min(maxDirectBytes, c.broker.settings.MaxQueuedMemory/2)
+	return len(c.backlog.items) == 0 && int64(c.out.size()) < room && (c.backlog.stalled || !c.hasUnsent())
 }
 
 func (c *conn) holdBack(item held) {

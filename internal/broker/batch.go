@@ -22,6 +22,7 @@ func (openGate) Enter(b *Batch, m *router.Message) (bool, error) { return b.Publ
 type Batch struct {
 	broker    *Broker
 	tx        *durability.Tx
+	began     time.Time
 	nowUnixMs int64
 
 	origin  *session // whose message is passing the gate, for No Local
@@ -37,7 +38,8 @@ type Batch struct {
 func (b *Broker) Begin() *Batch {
 	b.mu.Lock()
 	b.batch.tx = b.log.Begin()
-	b.batch.nowUnixMs = time.Now().UnixMilli()
+	b.batch.began = time.Now()
+	b.batch.nowUnixMs = b.batch.began.UnixMilli()
 	return &b.batch
 }
 
@@ -84,7 +86,8 @@ func (b *Batch) enter(from *session, m router.Message) (heard bool, err error) {
 	heard, err = b.broker.gate.Enter(b, &b.message)
 	if err != nil && m.QoS == 0 {
 		// It cannot be stored, nor can its publisher be told, but live subscribers need no storage.
-		heard, _ = b.route(&m, nil, false)
+		b.message = m
+		heard, _ = b.route(&b.message, nil, false)
 	}
 	b.origin = nil
 	return heard, err

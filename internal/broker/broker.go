@@ -55,6 +55,7 @@ type Broker struct {
 	running   sync.WaitGroup // accept loops, connections and housekeeping
 	stopped   chan struct{}
 	housework chan struct{} // wakes housekeeping before its next tick
+	crowd     crowd
 
 	mu       sync.Mutex
 	batch    Batch

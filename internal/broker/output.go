@@ -14,6 +14,8 @@ const (
 	// largePayloadBytes is the size from which a payload is written from where it lies.
 	largePayloadBytes = 32 << 10
 	maxReplyBytes     = 1 << 20
+	// maxDirectBytes is how much QoS 0 may be encoded while a write is under way.
+	maxDirectBytes = 2 << 20
 )
 
 // hold is what a reply waits for.
@@ -53,7 +55,7 @@ func (o *output) size() int {
 }
 
 func (o *output) release() {
-	if cap(o.bytes) <= 4*chunkBytes {
+	if cap(o.bytes) <= 2*maxDirectBytes {
 		*o = output{bytes: o.bytes[:0]}
 		outputs.Put(o)
 	}

@@ -37,10 +37,13 @@ func (c *conn) pump() {
 	}
 }
 
-// pumpInline runs one round on a reader's goroutine, which saves a hand-off.
-// Whatever might wait, for an fsync or for the peer, moves to a goroutine of its own.
+// maxInlineWaiting is the queue length from which messages may have to be read from disk.
+const maxInlineWaiting = 8192
+
+// pumpInline runs one round on the caller's goroutine, which saves a hand-off.
+// Whatever might wait, for the disk or for the peer, moves to a goroutine of its own.
 func (c *conn) pumpInline() {
-	if c.direct == nil {
+	if c.direct == nil || c.session != nil && c.session.queue.Waiting() > maxInlineWaiting {
 		go c.pump()
 		return
 	}

@@ -8,9 +8,6 @@ import (
 	"holdfast/internal/mqtt"
 )
 
-// maxInlinePumps is how many connections a reader writes to itself: typically its own and one subscriber's.
-const maxInlinePumps = 3
-
 var errSilent = refusal(mqtt.KeepAliveTimeout, "nothing was received for one and a half times the keep-alive")
 
 // read is the connection's one lasting goroutine.
@@ -40,7 +37,8 @@ func (c *conn) handleRead(err error) (open bool) {
 		err = errSilent
 	}
 	batch := c.broker.Begin()
-	for err == nil && !c.closing {
+	packets := 0
+	for ; err == nil && !c.closing; packets++ {
 		frame, ok := c.reader.Next()
 		if !ok {
 			break
@@ -53,16 +51,7 @@ func (c *conn) handleRead(err error) (open bool) {
 	batch.touch(c) // last, so that subscribers are served first and one log write covers both
 	open = !c.closing
 	drained := c.pauseReader()
-
-	var few [maxInlinePumps]*conn
-	_, claimed := batch.commit(few[:0])
-	for _, target := range claimed {
-		if len(claimed) <= maxInlinePumps || target == c {
-			target.pumpInline()
-		} else {
-			go target.pump()
-		}
-	}
+	c.commitAndSend(batch, packets)
 	if drained != nil {
 		return c.awaitDrained(drained)
 	}
