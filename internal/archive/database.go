@@ -102,7 +102,8 @@ func (d *database) prepareSchema() error {
 	if err != nil {
 		return err
 	}
-	if err := d.checkColumns(); err != nil {
+	hasTable, err := d.checkTable()
+	if err != nil {
 		return err
 	}
 	if version == 0 { // these two take effect only in an empty file
@@ -110,21 +111,28 @@ func (d *database) prepareSchema() error {
 			return err
 		}
 	}
-	if _, err := d.db.Exec(`PRAGMA journal_mode = WAL`); err != nil || version == schemaVersion {
+	if _, err := d.db.Exec(`PRAGMA journal_mode = WAL`); err != nil || version == schemaVersion && hasTable {
 		return err
 	}
 	_, err = d.db.Exec(fmt.Sprintf("BEGIN IMMEDIATE; %s PRAGMA user_version = %d; COMMIT", schema, schemaVersion))
 	return err
 }
 
-func (d *database) checkColumns() error {
-	var columns, ours int
-	err := d.db.QueryRow(`SELECT count(*), count(*) FILTER (WHERE lower(name) IN ('ulid', 'topic', 'payload', 'retain', 'qos', 'headers'))
-		FROM pragma_table_info('msg')`).Scan(&columns, &ours)
-	if err == nil && columns > 0 && ours < columnsPerRow {
-		return errors.New("its table msg lacks one of the columns ulid, topic, payload, retain, qos and headers; add it, or set archive.path to another file")
+// checkTable refuses a table msg that our rows would not fit.
+func (d *database) checkTable() (exists bool, err error) {
+	var columns, ours, required int
+	err = d.db.QueryRow(`SELECT count(*), count(*) FILTER (WHERE ours), count(*) FILTER (WHERE required AND (NOT ours OR name = 'headers'))
+		FROM (SELECT name, lower(name) IN ('ulid', 'topic', 'payload', 'retain', 'qos', 'headers') AS ours,
+			"notnull" AND dflt_value IS NULL AS required FROM pragma_table_info('msg'))`).Scan(&columns, &ours, &required)
+	switch {
+	case err != nil || columns == 0:
+		return false, err
+	case ours < columnsPerRow:
+		return true, errors.New("its table msg lacks one of the columns ulid, topic, payload, retain, qos and headers; add it, or set archive.path to another file")
+	case required > 0:
+		return true, errors.New("its table msg requires a value that a message may not have; drop that NOT NULL, or set archive.path to another file")
 	}
-	return err
+	return true, nil
 }
 
 func (d *database) readProgress() error {

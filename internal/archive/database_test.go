@@ -47,8 +47,11 @@ func TestGoldenFile(t *testing.T) {
 func TestWrongFileIsRefusedUntouched(t *testing.T) {
 	t.Parallel()
 	for want, spoil := range map[string]func(path string){
-		"upgrade Holdfast":   func(path string) { execute(t, path, `CREATE TABLE future (x); PRAGMA user_version = 2`) },
-		"lacks one of":       func(path string) { execute(t, path, `CREATE TABLE msg (ulid, body)`) },
+		"upgrade Holdfast": func(path string) { execute(t, path, `CREATE TABLE future (x); PRAGMA user_version = 2`) },
+		"lacks one of":     func(path string) { execute(t, path, `CREATE TABLE msg (ulid, body)`) },
+		"drop that NOT NULL": func(path string) {
+			execute(t, path, `CREATE TABLE msg (ulid, topic, payload, retain, qos, headers, site NOT NULL)`)
+		},
 		"move the file away": func(path string) { check(t, os.WriteFile(path, bytes.Repeat([]byte("text "), 500), 0o600)) },
 	} {
 		n := nodeWithFile(t, nil)
@@ -61,6 +64,14 @@ func TestWrongFileIsRefusedUntouched(t *testing.T) {
 			t.Errorf("the file changed (%s)", want)
 		}
 	}
+}
+
+func TestDroppedTableIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	execute(t, n.Path, `DROP TABLE msg`)
+	n.publish("a", "kept")
+	n.expectPayloads("kept")
 }
 
 func TestUnversionedTableIsAdopted(t *testing.T) {

@@ -13,14 +13,14 @@ async function openLetter(listed) {
   openMessage('Dead letter', [
     ['ID', mono(letter.id)], ['Reason', letter.reason], letter.detail && ['Detail', letter.detail],
     ['Route', letter.route ? `${letter.route}: ${letter.from} → ${letter.to}` : `none, from ${letter.from}`],
-    ['Topic', mono(letter.topic)], letter.destination_topic && ['Topic at destination', mono(letter.destination_topic)],
+    ['Topic', mono(letter.topic)], letter.destination_topic && letter.destination_topic !== letter.topic && ['Topic at destination', mono(letter.destination_topic)],
     ['Parked', `${time(letter.parked_at)} UTC`], ['QoS', `${letter.qos}${letter.retain ? ', retained' : ''}`],
     ...(letter.user_properties ?? []).map(([key, value]) => [mono(key), mono(value)]),
   ], payloadOf(letter));
 }
 
-const confirmRedrive = (what) => openDialog(`Redrive ${what}?`, html('p', {},
-  'A letter is removed only once it is queued again. Mend the cause first, or it may be parked again.'), 'Redrive');
+const confirmRedrive = (what, go) => openDialog(`Redrive ${what}?`, html('p', {},
+  'A letter is removed only once it is queued again. Mend the cause first, or it may be parked again.'), ['Redrive', go]);
 
 // redrive returns a note on what happened.
 async function redrive(selection) {
@@ -47,7 +47,7 @@ const columns = (offerRedrive) => [
 export function deadLetters(root) {
   searchPage(root, 'Dead letters', [['route', 'Route', 'any'], ['reason', 'Reason', 'any']], async ({ route, reason, after, outcome }, again) => {
     const page = await get('dead-letters', { route, reason, after, limit: pageRows });
-    const offerRedrive = async (what, selection) => await confirmRedrive(what) && again({ outcome: await redrive(selection) });
+    const offerRedrive = (what, selection) => confirmRedrive(what, async () => again({ outcome: await redrive(selection) }));
     const turnTo = (cursor) => () => again({ after: cursor, outcome: null });
     const [what, selection] = route || reason ? ['all that match', { route, reason }] : [`all ${count(page.total)}`, { all: true }];
     return [

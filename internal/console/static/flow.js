@@ -12,7 +12,7 @@ const local = 'local';
 export function createFlow() {
   const [boxes, lines] = [html('div', { class: 'columns' }), svg('svg', { class: 'lines', 'aria-hidden': 'true' })];
   return {
-    element: html('div', { class: 'scroll' }, html('div', { id: 'flow' }, lines, boxes)),
+    element: html('div', { id: 'flow' }, lines, boxes),
     draw(status) {
       const routes = chooseRoutes(status);
       show(boxes,
@@ -33,7 +33,7 @@ function chooseRoutes({ routes, sessions }) {
 }
 
 const column = (title, boxes, empty) =>
-  html('div', { class: 'column' }, html('h3', {}, title), html('div', { class: 'boxes' }, boxes.length ? boxes : note(empty)));
+  html('div', { class: 'column' }, html('h2', {}, title), html('div', { class: 'boxes' }, boxes.length ? boxes : note(empty)));
 const heading = (name, aside) => html('div', { class: 'heading' }, html('strong', {}, name), aside);
 const line = (...content) => html('div', { class: 'line' }, content);
 

@@ -3,7 +3,7 @@ import { count, duration, plural } from './format.js';
 
 const oldSeconds = 60;
 
-export const sessionTone = (session) => ({ full: 'good', standby: 'idle', terminal: 'bad' })[session.state] ?? 'warn';
+export const sessionTone = ({ state, reason }) => (state === 'terminal' ? 'bad' : (!reason && { full: 'good', standby: 'idle' }[state]) || 'warn');
 export const filterTone = (filter) => (filter.problem ? 'warn' : { active: 'good', retired: 'idle' }[filter.state] ?? 'warn');
 export const isStuck = (route) => route.queued > 0 && route.oldest_age_seconds >= oldSeconds;
 export const archiveLags = ({ archive }) => archive.last_error !== '' || archive.lag_seconds >= oldSeconds;
@@ -13,7 +13,7 @@ export function levelTone(status) {
   return status.level === 'full' ? 'good' : 'warn';
 }
 
-const sessionProblem = (session) => sessionTone(session) !== 'idle' && session.state !== 'full' && {
+const sessionProblem = (session) => ['warn', 'bad'].includes(sessionTone(session)) && {
   tone: sessionTone(session),
   title: `Session ${session.name} is ${session.state}${session.reason && `: ${session.reason}`}`,
   advice: session.advice,

@@ -39,7 +39,7 @@ function draw() {
   show(element('tabs'), pages.map((page) => html('a', { href: page.hash, 'aria-current': page === currentPage() && 'page' },
     page.title, page.waiting?.(status) > 0 && badge(count(page.waiting(status)), 'warn'))));
   show(element('identity'), quiet(`${status.version} · up ${duration(status.uptime_seconds)}`),
-    html('strong', {}, status.node_id), badge(status.level, levelTone(status)));
+    html('strong', {}, status.node_id), badge(`level: ${status.level}`, levelTone(status)));
   const open = problems(status).length;
   document.title = `${open ? `(${open}) ` : ''}${status.node_id} · Holdfast`;
   updatePage?.(status);

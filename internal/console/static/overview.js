@@ -9,7 +9,7 @@ const maxListedFilters = 200;
 
 export function overview(root) {
   const [top, details, flow] = [html('div', { class: 'stack' }), html('div', { class: 'stack' }), createFlow()];
-  root.append(top, panel('Flow', flow.element), details);
+  root.append(top, html('section', { class: 'panel' }, flow.element), details);
   return (status) => {
     show(top, html('div', { id: 'problems' }, problems(status).map(problemCard)), tiles(status));
     flow.draw(status);

@@ -54,13 +54,14 @@ export function searchPage(root, title, fields, find) {
   return () => !document.hidden && performance.now() >= latest.renewAt && search(latest.values);
 }
 
-// openDialog resolves to whether the action, if it has one, was chosen.
+// An action is [label, function], and runs only if it is chosen.
 export function openDialog(title, content, action) {
   const dialog = document.getElementById('dialog');
-  dialog.returnValue = '';
+  const choose = () => {
+    dialog.close();
+    action[1]();
+  };
   dialog.replaceChildren(html('h2', {}, title), html('div', { class: 'content' }, content), html('footer', {},
-    button(action ? 'Cancel' : 'Close', () => dialog.close()),
-    action && button(action, () => dialog.close('yes'), 'primary')));
+    button(action ? 'Cancel' : 'Close', () => dialog.close()), action && button(action[0], choose, 'primary')));
   dialog.showModal();
-  return new Promise((resolve) => { dialog.onclose = () => resolve(dialog.returnValue === 'yes'); });
 }
