@@ -21,7 +21,7 @@ import (
 
 var screenshots = flag.String("screenshots", "", "save pictures of the pages in this `folder`")
 
-// browser is one tab of a headless Chromium. The few DevTools calls needed here
+// browser is one window of a headless Chromium. The few DevTools calls needed here
 // do not earn a driver library and its compile time.
 type browser struct {
 	t       *testing.T
@@ -63,8 +63,8 @@ func startChromium(t *testing.T) (devToolsURL string) {
 	return announced.FindStringSubmatch(output.String())[1]
 }
 
-func startBrowser(t *testing.T) *browser {
-	socket, _, err := websocket.Dial(t.Context(), startChromium(t), nil)
+func openWindow(t *testing.T, devToolsURL string) *browser {
+	socket, _, err := websocket.Dial(t.Context(), devToolsURL, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -76,12 +76,15 @@ func startBrowser(t *testing.T) *browser {
 			t.Errorf("the page had faults:\n%s", strings.Join(b.faults, "\n"))
 		}
 	})
-	target := b.call("Target.createTarget", object{"url": "about:blank"})
+	target := b.call("Target.createTarget", object{"url": "about:blank", "newWindow": true})
 	b.session = b.call("Target.attachToTarget", object{"targetId": target.TargetID, "flatten": true}).SessionID
 	for _, domain := range []string{"Runtime", "Log", "Network"} {
 		b.call(domain+".enable", nil)
 	}
 	b.resize(1360, 860)
+	// Without a GPU, the animation would take a core from the other tests.
+	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-reduced-motion", "value": "reduce"}}})
+	b.call("Emulation.setFocusEmulationEnabled", object{"enabled": true})
 	return b
 }
 

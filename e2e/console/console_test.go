@@ -18,6 +18,26 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
+// The scenarios share one Chromium, whose start costs more than any of them.
+func TestConsole(t *testing.T) {
+	devToolsURL := startChromium(t)
+	for name, scenario := range map[string]func(*testing.T, *browser){
+		"sign-in": signInOutageAndSignOut,
+		"trouble": troubleIsShownAndDeadLettersAreRedriven,
+		"hostile": hostileTextStaysText,
+		"search":  archiveSearchAndLiveLists,
+		"routes":  manyRoutesMoveToATable,
+		"demo":    demoLink,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := openWindow(t, devToolsURL)
+			scenario(t, b)
+			b.open("about:blank")
+		})
+	}
+}
+
 func token(t *testing.T, node *rig.Node) string {
 	content, err := os.ReadFile(node.Admin().TokenFile)
 	if err != nil {
@@ -26,16 +46,13 @@ func token(t *testing.T, node *rig.Node) string {
 	return strings.TrimSpace(string(content))
 }
 
-func signedIn(t *testing.T, node *rig.Node) *browser {
-	b := startBrowser(t)
+func signIn(t *testing.T, b *browser, node *rig.Node) {
 	b.open("http://" + node.AdminAddress + "/#token=" + token(t, node))
 	b.see("nav a", "Overview")
-	return b
 }
 
-func TestSignInOutageAndSignOut(t *testing.T) {
-	t.Parallel()
-	node, b := rig.Start(t, "node_id: edge-7"), startBrowser(t)
+func signInOutageAndSignOut(t *testing.T, b *browser) {
+	node := rig.Start(t, "node_id: edge-7")
 	home := "http://" + node.AdminAddress + "/"
 	b.open(home)
 	b.see("#sign-in", "Admin token")
@@ -79,8 +96,7 @@ routes:
   - {name: audit, from: cloud, filter: "audit/#", to: head-office}
 `
 
-func TestTroubleIsShownAndDeadLettersAreRedriven(t *testing.T) {
-	t.Parallel()
+func troubleIsShownAndDeadLettersAreRedriven(t *testing.T, b *browser) {
 	upstream := testenv.StartMosquitto(t)
 	rig.Connect(t, upstream.Address, rig.ClientOptions{ID: "inherited", Persistent: true}).Subscribe("old/#", 1).Close()
 	deadLink := rig.StartProxy(t, upstream.Address)
@@ -94,7 +110,7 @@ func TestTroubleIsShownAndDeadLettersAreRedriven(t *testing.T) {
 	}
 	stream := rig.StartStream(t, node.Address, "plant/temp", 20*time.Millisecond)
 
-	b := signedIn(t, node)
+	signIn(t, b, node)
 	b.await(`location.hash === ''`)
 	b.see(".problem.bad", "legacy is terminal: baseline_required", "holdfast ledger seed")
 	b.see("[data-route=reports]", "local → head-office", "3 queued")
@@ -125,8 +141,7 @@ func TestTroubleIsShownAndDeadLettersAreRedriven(t *testing.T) {
 	device.ExpectPayloads("open 1", "open 0", "open 2")
 }
 
-func TestHostileTextStaysText(t *testing.T) {
-	t.Parallel()
+func hostileTextStaysText(t *testing.T, b *browser) {
 	const markup = `"><img src=x onerror=document.title='run'><script>document.title='run'</script>`
 	const hostile, shown = markup + "\u202e", markup + `\u202e`
 	upstream := testenv.StartMosquitto(t)
@@ -147,7 +162,7 @@ routes: [{name: down, from: cloud, filter: %q, to: local, on_no_subscriber: dead
 		return status.DeadLetters == 1 && status.Archive.LagMessages == 0
 	})
 
-	b := signedIn(t, node)
+	signIn(t, b, node)
 	expectText := func(selector string, texts ...string) {
 		t.Helper()
 		b.see(selector, texts...)
@@ -180,8 +195,7 @@ routes: [{name: down, from: cloud, filter: %q, to: local, on_no_subscriber: dead
 	b.faults = nil
 }
 
-func TestArchiveSearchAndLiveLists(t *testing.T) {
-	t.Parallel()
+func archiveSearchAndLiveLists(t *testing.T, b *browser) {
 	node := rig.Start(t, "archive: {enabled: true}")
 	device := rig.Connect(t, node.Address, rig.ClientOptions{ID: "press-1"}).Subscribe("camera", 1)
 	device.Publish("camera", "\xff\xd8\x00")
@@ -190,7 +204,7 @@ func TestArchiveSearchAndLiveLists(t *testing.T) {
 	}
 	testenv.Eventually(t, "the rows", func() bool { return node.Status().Archive.LagMessages == 0 })
 
-	b := signedIn(t, node)
+	signIn(t, b, node)
 	rows := func(count int) { b.await(fmt.Sprintf(`document.querySelectorAll('tbody tr').length === %d`, count)) }
 	b.click("nav a", "Archive")
 	b.see("tbody tr:first-child", `{"reading":59}`)
@@ -214,8 +228,23 @@ func TestArchiveSearchAndLiveLists(t *testing.T) {
 	rows(1)
 }
 
-func TestDemoLink(t *testing.T) {
-	t.Parallel()
+func manyRoutesMoveToATable(t *testing.T, b *browser) {
+	config := fmt.Sprintf("sessions: [{name: cloud, url: %q, client_id: edge}]\nroutes:\n", testenv.StartMosquitto(t).URL())
+	for i := range 30 {
+		config += fmt.Sprintf("  - {name: line-%[1]d, from: local, filter: line/%[1]d, to: cloud}\n", i)
+	}
+	node := rig.Start(t, config)
+	rig.Connect(t, node.Address, rig.ClientOptions{}).Publish("line/27", "x")
+	signIn(t, b, node)
+	b.see("#flow", "Routes: 10 of 30", "line-27")
+	b.see("tbody tr", "line-29local → cloud")
+
+	node.WriteConfig(config + "nonsense: 1\n")
+	b.see(".problem", "The last reload failed", "nonsense")
+	b.screenshot("routes")
+}
+
+func demoLink(t *testing.T, b *browser) {
 	var output testenv.Output
 	output.ShowOnFailure(t, "the demo")
 	node := rig.New(t, "")
@@ -225,7 +254,6 @@ func TestDemoLink(t *testing.T) {
 	link := regexp.MustCompile(`(http://\S+#token=\S+)\s`)
 	demo.Await("the console's link", func() bool { return link.MatchString(output.String()) })
 
-	b := startBrowser(t)
 	b.open(link.FindStringSubmatch(output.String())[1])
 	b.see("header .badge", "full")
 	b.await(`document.querySelectorAll('.lines .moving').length >= 2`)

@@ -13,7 +13,7 @@ const clientColumns = [
   ['State', (client) => (client.connected ? badge('connected', 'good') : badge('away', 'idle'))],
   ['User', (client) => mono(shorten(client.username, 40))],
   ['Connection', (client) => (client.connected
-    ? [mono(client.address), quiet(` ${client.protocol}`)]
+    ? [mono(client.address), quiet(` MQTT ${client.protocol}`)]
     : client.left_at && quiet(`left ${time(client.left_at).slice(0, 19)} UTC`))],
   ['Session', (client) => (client.persistent ? 'persistent' : quiet('clean'))],
   ['Filters', (client) => count(client.subscriptions), 'number'],
