@@ -15,6 +15,8 @@ type SessionStatus struct {
 	Advice  string         `json:"advice"`
 	Filters []FilterStatus `json:"filters"`
 	Lease   *LeaseStatus   `json:"lease,omitempty"`
+	// Unmatched counts deliveries that matched no route and nothing in the ledger, since start.
+	Unmatched uint64 `json:"unmatched"`
 	// Task is what a running `migrate` or `session` command is doing.
 	Task string `json:"task,omitempty"`
 	// ExpiresAt is when the upstream would expire the session, while it is disconnected.

@@ -29,6 +29,7 @@ func (s *session) state() (string, admin.Level) {
 func (s *session) status() admin.SessionStatus {
 	c := s.settings.Load()
 	status := admin.SessionStatus{Name: s.name, URL: cmp.Or(s.identity.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
+	status.Unmatched = s.counts.unmatched.Load()
 	s.mu.Lock()
 	status.State, status.Level = s.machine.State()
 	status.Reason, status.Advice = s.machine.Trouble()

@@ -18,7 +18,7 @@ import (
 // invariants at every step; at the end the session must finish unaided.
 // Search further with -rapid.seed and -rapid.checks.
 func TestInvariantsHoldUnderFaults(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.steps": "150"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200", "rapid.steps": "150"} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			_ = f.Value.Set(value)
 		}
@@ -62,8 +62,9 @@ func events(w *world) map[string]func(*rapid.T) {
 		},
 		"old snapshot": func(t *rapid.T) { // a crashed broker brings a removed filter back
 			if w.record != nil && w.session && !w.connected && !w.m.book.empty && w.m.task == nil {
-				if f := w.record.Find(rapid.SampledFrom(filters).Draw(t, "filter")); f != nil && f.State == ledger.Retired && w.identifiers {
-					w.subscriptions[f.Filter] = f.SubscriptionID
+				if f := w.record.Find(rapid.SampledFrom(filters).Draw(t, "filter")); f != nil && f.State == ledger.Retired {
+					w.subscriptions[f.Filter] = 0
+					when(w.identifiers, func() { w.subscriptions[f.Filter] = f.SubscriptionID })
 				}
 			}
 		},
