@@ -206,19 +206,16 @@ func request[Filter string | machine.Subscription](
 	return answers
 }
 
-func (c *connection) knowsExpiry() bool {
-	return c.mqtt != nil && c.durable && c.settings.Protocol != config.Protocol311
-}
-
-func (c *connection) expiresAt(disconnected time.Time) time.Time {
-	if !c.knowsExpiry() || c.granted.SessionExpiry >= config.NeverExpires {
+// expiresAt is zero for a session that never expires, and on MQTT 3.1.1, where the broker does not say.
+func (c *settings) expiresAt(disconnected time.Time, expiry time.Duration) time.Time {
+	if c.Protocol == config.Protocol311 || expiry >= config.NeverExpires {
 		return time.Time{}
 	}
-	return disconnected.Add(c.granted.SessionExpiry)
+	return disconnected.Add(expiry)
 }
 
 func (c *connection) expiryWarning() string {
-	if !c.knowsExpiry() || c.granted.SessionExpiry >= c.settings.SessionExpiry.Truncate(time.Second) {
+	if !c.durable || c.settings.Protocol == config.Protocol311 || c.granted.SessionExpiry >= c.settings.SessionExpiry.Truncate(time.Second) {
 		return ""
 	}
 	return fmt.Sprintf("The broker caps session_expiry at %v, not %v: a longer outage loses the session and its queue.",

@@ -168,7 +168,13 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 	conn, err := s.connect(ctx, used, how)
 	if err != nil {
 		if ctx.Err() == nil {
-			s.tell(func(m *machine.Machine, now time.Time) { m.DialFailed(now, err) })
+			s.tell(func(m *machine.Machine, now time.Time) {
+				m.DialFailed(now, err)
+				// When an earlier process was last connected is unknown, so this is the latest that it can be.
+				if s.expiresAt.IsZero() && m.Recorded() {
+					s.expiresAt = used.expiresAt(now, used.SessionExpiry)
+				}
+			})
 		}
 		return
 	}
@@ -196,7 +202,10 @@ func (s *session) hangUp() {
 	cause := conn.failure()
 	conn.close()
 	s.tell(func(m *machine.Machine, now time.Time) {
-		s.conn, s.expiresAt = nil, conn.expiresAt(now)
+		s.conn = nil
+		if conn.durable {
+			s.expiresAt = conn.settings.expiresAt(now, conn.granted.SessionExpiry)
+		}
 		m.Disconnected(now, cause)
 	})
 }

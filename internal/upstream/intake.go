@@ -250,6 +250,13 @@ func (in *intake) hold(d *link.Delivery, replay *classify.Replay) {
 	in.discard()
 	s.tell(func(m *machine.Machine, _ time.Time) {
 		m.Held(replay, pinned.Topic, slices.Clone(d.SubscriptionIDs))
-		time.AfterFunc(lastWordsTimeout, s.interrupt)
+	})
+	time.AfterFunc(lastWordsTimeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.conn != nil && s.conn.intake == in {
+			s.machine.Reconnect()
+			s.interrupt()
+		}
 	})
 }

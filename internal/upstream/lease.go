@@ -28,7 +28,7 @@ func (s *session) acquire(ctx context.Context) {
 func (s *session) own(grant *lease.Grant) {
 	if s.grant != grant {
 		s.disown(s.grant)
-		s.grant = grant
+		s.grant, s.expiresAt = grant, time.Time{}
 		s.watching.Go(func() {
 			<-grant.Lost()
 			s.tell(func(*machine.Machine, time.Time) { s.disown(grant) })

@@ -51,7 +51,7 @@ func (s *session) collect(metrics chan<- prometheus.Metric) {
 		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{s.name}, labels...)...)
 	}
 	s.mu.Lock()
-	state, _ := s.machine.State()
+	state, _ := s.stateLocked()
 	filters, counters, conn := s.machine.Filters(), s.machine.Counters(), s.conn
 	s.mu.Unlock()
 

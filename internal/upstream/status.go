@@ -23,7 +23,16 @@ const (
 func (s *session) state() (string, admin.Level) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.machine.State()
+	return s.stateLocked()
+}
+
+// stateLocked does not wait for the driver, which a hung store can hold up, to notice a lost connection.
+func (s *session) stateLocked() (string, admin.Level) {
+	state, level := s.machine.State()
+	if level != admin.LevelRunning && s.conn != nil && s.conn.failure() != nil {
+		return machine.StateConnecting, admin.LevelRunning
+	}
+	return state, level
 }
 
 func (s *session) status() admin.SessionStatus {
@@ -31,7 +40,7 @@ func (s *session) status() admin.SessionStatus {
 	status := admin.SessionStatus{Name: s.name, URL: cmp.Or(s.identity.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
 	status.Unmatched = s.counts.unmatched.Load()
 	s.mu.Lock()
-	status.State, status.Level = s.machine.State()
+	status.State, status.Level = s.stateLocked()
 	status.Reason, status.Advice = s.machine.Trouble()
 	status.Filters = s.machine.Filters()
 	if status.State != machine.StateStandby {

@@ -102,6 +102,9 @@ func (s *session) beginTask(ctx context.Context, t *machine.Task) (err error) {
 		}
 		if err = m.Begin(now, t); err == nil {
 			s.task = t
+			if t.Abandon && s.conn == nil {
+				s.interrupt() // an attempt to reach a broker that is gone can take long
+			}
 		}
 	})
 	return err

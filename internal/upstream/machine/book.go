@@ -13,8 +13,10 @@ import (
 
 const (
 	// pollInterval is how soon another process's seed, forget or move is noticed.
-	pollInterval       = time.Second
-	storeRetryInterval = 500 * time.Millisecond
+	pollInterval = time.Second
+	// pollIntervalPerFilter keeps the cost of reading a large record negligible.
+	pollIntervalPerFilter = 2 * time.Millisecond
+	storeRetryInterval    = 500 * time.Millisecond
 )
 
 // book is the last record read from the store, and the changes not yet in it.
@@ -108,6 +110,14 @@ func (m *Machine) unsaved() bool {
 	return false
 }
 
+// saveFirst is save while the store is healthy.
+func (m *Machine) saveFirst(now time.Time) Action {
+	if m.book.saveErr != nil {
+		return nil
+	}
+	return m.save(now)
+}
+
 func (m *Machine) save(now time.Time) Action {
 	if m.standby() || !m.book.loaded || !m.unsaved() || !m.due(m.book.saveAt, now) {
 		return nil
@@ -141,6 +151,14 @@ func (m *Machine) Saved(now time.Time, edit Edit, record ledger.Record, err erro
 	m.adopt(record)
 }
 
+// loadFirst is load while nothing is known.
+func (m *Machine) loadFirst(now time.Time) Action {
+	if m.book.loaded {
+		return nil
+	}
+	return m.load(now)
+}
+
 func (m *Machine) load(now time.Time) Action {
 	if m.settings.Ephemeral && m.book.loaded && m.halt == nil || !m.due(m.book.loadAt, now) {
 		return nil
@@ -152,7 +170,7 @@ func (m *Machine) load(now time.Time) Action {
 // never reads as an absent record.
 func (m *Machine) Loaded(now time.Time, record ledger.Record, err error) {
 	b := &m.book
-	b.loadAt = now.Add(pollInterval)
+	b.loadAt = now.Add(pollInterval + time.Duration(len(record.Filters))*pollIntervalPerFilter)
 	if m.settings.Ephemeral {
 		b.loaded, b.found = true, true
 		m.guardCleanStart(record, err)

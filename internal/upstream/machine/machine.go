@@ -155,14 +155,15 @@ func (m *Machine) Next(now time.Time) Action {
 	case m.halt != nil:
 		// A terminal session still sends its UNSUBSCRIBEs: the broker stops adding
 		// to the backlog, and its answers show which seeded filters it never had.
-		steps = append(steps, m.save, m.subscribe, m.unsubscribe, m.stop, m.load)
+		steps = append(steps, m.saveFirst, m.subscribe, m.unsubscribe, m.stop, m.load)
 	case m.retired:
 		steps = append(steps, m.advanceTask, m.stop)
 	case m.standby():
 		steps = append(steps, m.acquire, m.load)
 	default:
-		// Subscribing comes first so that replacing a filter leaves no gap.
-		steps = append(steps, m.load, m.save, m.advanceTask, m.connect, m.subscribe, m.unsubscribe, m.migrate, m.sendMarker)
+		// Subscribing comes before unsubscribing, so that replacing a filter leaves no gap.
+		// Polls and retries of the store come last, so that a hung one starves nothing.
+		steps = append(steps, m.loadFirst, m.saveFirst, m.advanceTask, m.connect, m.subscribe, m.unsubscribe, m.migrate, m.sendMarker, m.save, m.load)
 	}
 	for _, step := range steps {
 		if action := step(now); action != nil {

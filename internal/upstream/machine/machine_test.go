@@ -151,6 +151,15 @@ func TestStoreOutageStopsARemoval(t *testing.T) {
 	w.reach(StateFull)
 }
 
+func TestHungStoreDoesNotKeepTheLinkDown(t *testing.T) {
+	w := running(t, telemetry)
+	w.storeDown, w.storeDelay = true, 5*time.Second
+	w.want(telemetry, commands)
+	w.dropConnection()
+	w.runFor(time.Minute)
+	w.expect(w.reading && !w.subscribed(commands), "a connection, and no unrecorded filter")
+}
+
 func TestReplayFailsClosedUntilTheRouteIsRestored(t *testing.T) {
 	w := pinned(t, classify.Hold)
 	w.reach(StateTerminal)
@@ -303,6 +312,17 @@ func TestRetireTaskWaitsForTheOutbox(t *testing.T) {
 	w.runFor(time.Minute)
 	w.expect(task.Err == nil && len(w.routed) == 1 && !w.session && w.record == nil, "nothing left")
 	w.expectTrouble(ReasonRetired)
+}
+
+func TestAbandonGivesUpABrokerThatTurnsOutToBeGone(t *testing.T) {
+	w := pinned(t, classify.Hold)
+	w.reach(StateTerminal)
+	w.brokerDown, w.traffic.Queued = true, 3
+	task := &Task{Kind: Retire, Abandon: true}
+	w.expect(w.m.Begin(w.now, task) == nil, "the task to start")
+	w.loseSession()
+	w.runFor(time.Minute)
+	w.expect(task.Done && task.Err == nil && task.Abandoned == 3 && !task.BrokerSessionEnded && w.record == nil, "an abandoned session")
 }
 
 func TestRetireTaskNeedsTheBroker(t *testing.T) {

@@ -100,6 +100,7 @@ func (m *Machine) cleanStarted(now time.Time) {
 	clear(m.migration.unsubscribedOn)
 	clear(m.unsubscribing)
 	if m.settings.Ephemeral {
+		m.book.record = ledger.Record{}
 		return
 	}
 	m.conn.closing = true
@@ -133,7 +134,7 @@ func (m *Machine) OutboxAbandoned(now time.Time, messages int, err error) {
 	case err != nil:
 		m.finishTask(err)
 	default:
-		m.task.Abandoned = messages
+		m.task.Abandoned += messages
 		m.afterOutbox(now)
 	}
 }

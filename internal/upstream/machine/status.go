@@ -172,5 +172,5 @@ func (m *Machine) Filters() []admin.FilterStatus {
 // Terminal reports whether the session has stopped, or is stopping, for an operator.
 func (m *Machine) Terminal() bool { return m.halt != nil }
 
-// Retired reports whether Retire has finished.
-func (m *Machine) Retired() bool { return m.retired }
+// Recorded reports whether the ledger has a record of the session.
+func (m *Machine) Recorded() bool { return m.book.found && !m.settings.Ephemeral }

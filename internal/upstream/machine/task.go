@@ -117,7 +117,7 @@ func (m *Machine) Begin(now time.Time, t *Task) error {
 		return errLeaseLost
 	}
 	t.offlineSince, t.replaysBefore = now, m.migration.replays
-	t.offline = t.Kind == Retire && (m.retired || t.Abandon && m.conn == nil && (m.link.err != nil || m.halt != nil && m.halt.topic == ""))
+	t.offline = t.Kind == Retire && m.retired || t.Abandon && m.halt != nil && m.halt.reason == ReasonBaselineRequired
 	m.task, m.link.dialAt = t, time.Time{}
 	switch {
 	case t.Kind == Drain:
@@ -193,6 +193,9 @@ func (m *Machine) advanceTask(now time.Time) Action {
 	}
 	switch {
 	case t.Done || t.phase != before:
+	case m.conn == nil && !t.keepsOffline() && t.Abandon && m.link.err != nil:
+		t.offline, t.reachable = true, false
+		m.enter(now, emptying)
 	case m.conn == nil && !t.keepsOffline() && now.Sub(t.offlineSince) >= maxOffline:
 		m.finishTask(ErrOffline)
 	case now.Sub(t.movedAt) >= m.settings.ReconcileTimeout+2*m.settings.Grace:

@@ -55,6 +55,7 @@ type world struct {
 
 	record                   *ledger.Record
 	storeDown, losesWriteAck bool
+	storeDelay               time.Duration
 	leaseReleased            bool
 
 	session, endsWithConnection      bool
@@ -284,6 +285,7 @@ func (w *world) perform(action Action) {
 func (w *world) load() (ledger.Record, error) {
 	switch {
 	case w.storeDown:
+		w.now = w.now.Add(w.storeDelay)
 		return ledger.Record{}, errInjected
 	case w.record == nil:
 		return ledger.Record{}, ledger.ErrNoRecord
