@@ -10,6 +10,7 @@ import (
 
 	"holdfast/internal/admin"
 	"holdfast/internal/upstream/machine"
+	"holdfast/ledger"
 )
 
 const (
@@ -37,7 +38,9 @@ func (s *session) stateLocked() (string, admin.Level) {
 
 func (s *session) status() admin.SessionStatus {
 	c := s.settings.Load()
-	status := admin.SessionStatus{Name: s.name, URL: cmp.Or(s.identity.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
+	// The canonical URL has no query, which is where signed credentials go.
+	canonical, _ := ledger.NewIdentity(c.URL, s.name)
+	status := admin.SessionStatus{Name: s.name, URL: cmp.Or(canonical.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
 	status.Unmatched = s.counts.unmatched.Load()
 	s.mu.Lock()
 	status.State, status.Level = s.stateLocked()

@@ -155,7 +155,7 @@ func (m *Machine) Next(now time.Time) Action {
 	case m.halt != nil:
 		// A terminal session still sends its UNSUBSCRIBEs: the broker stops adding
 		// to the backlog, and its answers show which seeded filters it never had.
-		steps = append(steps, m.saveFirst, m.subscribe, m.unsubscribe, m.stop, m.load)
+		steps = append(steps, m.saveFirst, m.subscribe, m.unsubscribe, m.stop, m.save, m.load)
 	case m.retired:
 		steps = append(steps, m.advanceTask, m.stop)
 	case m.standby():
