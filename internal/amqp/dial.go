@@ -75,7 +75,7 @@ func open(session *config.Session, settings amqp091.Config) (*amqp091.Connection
 	switch {
 	case errors.Is(err, amqp091.ErrCredentials), errors.Is(err, amqp091.ErrSASL):
 		return nil, nil, fmt.Errorf("RabbitMQ refused the login; check the session's username and password: %w", err)
-	case errors.Is(err, amqp091.ErrVhost):
+	case errors.Is(err, amqp091.ErrVhost), codeOf(err) == amqp091.NotAllowed:
 		return nil, nil, fmt.Errorf("RabbitMQ refused the virtual host; check the URL's path and the user's permissions: %w", err)
 	case err != nil:
 		return nil, nil, err
