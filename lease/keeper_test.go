@@ -210,3 +210,14 @@ func TestStaleTokenCannotWriteTheLedger(t *testing.T) {
 		must(t, seed(next, "c"))
 	})
 }
+
+func TestDeletedLeaseIsWaitedOutAndItsTokenPassed(t *testing.T) {
+	withOwner(t, func(t *testing.T, s *store.Memory, a, b *node, held *Grant) {
+		a.hung.Store(true)
+		_, err := s.Swap(t.Context(), nil, map[string][]byte{keyPrefix + "session": nil})
+		must(t, err)
+		if next := b.take(t, ttl, ttl+time.Second); held.Valid() || next.Token() != 2 {
+			t.Fatalf("the old grant is valid: %t; token %d", held.Valid(), next.Token())
+		}
+	})
+}

@@ -23,6 +23,8 @@ type machine struct {
 	seenAt   instant // when revision was first read
 	known    bool    // something has been read
 
+	highestToken uint64 // ever seen
+
 	token    uint64 // of the term in progress, or 0
 	deadline instant
 	renewAt  instant
@@ -39,6 +41,13 @@ func term(ttl time.Duration) time.Duration { return ttl - ttl/5 }
 
 // observe takes the result of a read that has returned by now.
 func (m *machine) observe(r record, revision int64, now instant) {
+	m.highestToken = max(m.highestToken, r.Token)
+	if r.Token < m.seen.Token && r.free() && !m.seen.free() {
+		// The lease was deleted, or the store put back from a copy. The last
+		// holder may not know yet, so its term is waited out.
+		r = m.seen
+		r.Instance = ""
+	}
 	if !m.known || revision != m.revision || r != m.seen {
 		m.seen, m.revision, m.seenAt, m.known = r, revision, now, true
 	}
@@ -77,7 +86,7 @@ func (m *machine) acquire(now instant) (write, bool) {
 	if !m.known || m.holds(now) || m.remaining(now) > 0 && m.seen.Instance != m.instance {
 		return write{}, false
 	}
-	next := record{Token: m.seen.Token + 1, Owner: m.owner, Instance: m.instance, TTLMs: m.ttl.Milliseconds()}
+	next := record{Token: m.highestToken + 1, Owner: m.owner, Instance: m.instance, TTLMs: m.ttl.Milliseconds()}
 	return write{next, m.revision, now}, true
 }
 
@@ -109,6 +118,7 @@ func (m *machine) confirm(w write, revision int64, now instant) {
 	starts := w.record.Renewals == 0
 	continues := m.holds(now) && m.token == w.record.Token
 	m.seen, m.revision, m.seenAt = w.record, revision, now
+	m.highestToken = max(m.highestToken, w.record.Token)
 	if !w.record.Released && (starts || continues) {
 		m.token = w.record.Token
 		m.deadline = w.sentAt + term(w.record.ttl())

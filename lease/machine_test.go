@@ -46,3 +46,15 @@ func TestRenewalConfirmedAfterTheDeadlineRevivesNothing(t *testing.T) {
 		t.Fatalf("its own lapsed lease gave %+v, %t", next, ok)
 	}
 }
+
+func TestOwnerInANewStoreIsRespectedThoughItsTokenIsLower(t *testing.T) {
+	m := &machine{owner: "a", instance: "a", ttl: MinTTL}
+	m.observe(record{Token: 5, Instance: "old", TTLMs: 2000, Released: true}, 50, 0)
+	m.observe(record{Token: 1, Instance: "new", TTLMs: 10_000}, 1, 0)
+	if _, ok := m.acquire(9 * time.Second); ok {
+		t.Fatal("taken within the new owner's TTL")
+	}
+	if next, ok := m.acquire(10 * time.Second); !ok || next.record.Token != 6 {
+		t.Fatalf("after it: %+v, %t", next, ok)
+	}
+}

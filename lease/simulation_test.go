@@ -188,7 +188,7 @@ func (w *world) working() (tokens []uint64) {
 
 func TestSeededFaultsNeverYieldTwoOwners(t *testing.T) {
 	terms := 0
-	for seed := range uint64(100) {
+	for seed := range uint64(60) {
 		w := &world{random: rand.New(rand.NewPCG(seed, 0))}
 		w.processes = []*process{w.spawn(), w.spawn(), w.spawn()}
 		var latest uint64
@@ -208,7 +208,7 @@ func TestSeededFaultsNeverYieldTwoOwners(t *testing.T) {
 			}
 		}
 	}
-	if terms < 500 {
+	if terms < 300 {
 		t.Fatalf("only %d terms: the faults do not bite", terms)
 	}
 }

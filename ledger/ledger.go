@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 )
 
 // Store is a durable map with an atomic compare-and-swap. A store that cannot
@@ -45,9 +44,8 @@ func (e *MovedError) Error() string {
 }
 
 const (
-	keyPrefix     = "ledger/"
-	maxAttempts   = 100
-	watchInterval = 500 * time.Millisecond
+	keyPrefix   = "ledger/"
+	maxAttempts = 100
 )
 
 var errContended = errors.New("the ledger record keeps changing under this write: try again")
@@ -204,31 +202,4 @@ func (l *Ledger) addFence(ctx context.Context, expect map[string]int64) error {
 	}
 	expect[key] = revision
 	return nil
-}
-
-// Watch signals once the record can be read, and then within a second of each
-// change to it by any process. Signals coalesce. It stops when ctx ends, and
-// closes the channel.
-func (l *Ledger) Watch(ctx context.Context, id Identity) <-chan struct{} {
-	changed := make(chan struct{}, 1)
-	go func() {
-		defer close(changed)
-		ticker := time.NewTicker(watchInterval)
-		defer ticker.Stop()
-		for seen := int64(-1); ; {
-			if _, revision, err := l.store.Get(ctx, keyOf(id)); err == nil && revision != seen {
-				seen = revision
-				select {
-				case changed <- struct{}{}:
-				default:
-				}
-			}
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return changed
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"go.uber.org/goleak"
 
@@ -150,15 +148,31 @@ func TestMoveLeavesANoteAndCanBeRepeatedOrReversed(t *testing.T) {
 	wantFilters(t, load(t, l, oldCloud), "a active 1")
 }
 
-func TestMoveNeverOverwritesFilters(t *testing.T) {
-	l := New(&store.Memory{})
-	baseline(t, l, oldCloud, "a")
-	baseline(t, l, cloud, "b")
-	if _, err := l.Move(t.Context(), oldCloud, cloud, nil); err == nil {
-		t.Fatal("the move succeeded")
+func TestMoveOntoARecordLosesNoFilterOrRoute(t *testing.T) {
+	for name, c := range map[string]struct {
+		subscribed []string
+		want       []string
+	}{
+		"that was only seeded": {nil, []string{"guess active 3", "kept pending 1", "old pending 2"}},
+		"that has been in use": {[]string{"new"}, []string{"guess retiring 1", "kept pending 4", "new pending 3", "old pending 2"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := New(&store.Memory{})
+			_, err := l.Baseline(t.Context(), oldCloud, func(r *Record) error { return r.Want(routesFor("kept", "old")) })
+			must(t, err)
+			baseline(t, l, cloud, "guess", "old")
+			if c.subscribed != nil {
+				_, err = l.Update(t.Context(), cloud, func(r *Record) error { return r.Want(routesFor(c.subscribed...)) })
+				must(t, err)
+			}
+			moved, err := l.Move(t.Context(), oldCloud, cloud, nil)
+			must(t, err)
+			wantFilters(t, moved, c.want...)
+			if old := moved.Find("old"); old.Seeded || len(old.Routes) != 1 {
+				t.Fatalf("the recorded route gave way to the seed: %+v", old)
+			}
+		})
 	}
-	wantFilters(t, load(t, l, oldCloud), "a active 1")
-	wantFilters(t, load(t, l, cloud), "b active 1")
 }
 
 func TestRemoveTakesTheTrailOfNotesAndNothingElse(t *testing.T) {
@@ -175,21 +189,4 @@ func TestRemoveTakesTheTrailOfNotesAndNothingElse(t *testing.T) {
 	if keys, _ := s.Keys(t.Context(), ""); len(keys) != 1 || keys[0] != keyOf(other) {
 		t.Fatalf("left %q", keys)
 	}
-}
-
-func TestWatchSignalsOnlyChanges(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := New(&store.Memory{})
-		changed := l.Watch(t.Context(), cloud)
-		<-changed
-		time.Sleep(time.Minute)
-		if len(changed) != 0 {
-			t.Fatal("a signal with no change")
-		}
-		baseline(t, l, cloud, "a")
-		time.Sleep(time.Second)
-		if len(changed) != 1 {
-			t.Fatal("no signal a second after a seed")
-		}
-	})
 }

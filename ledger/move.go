@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 )
 
 // Companion prepares more of a transaction, in the terms of Store.Swap. It
@@ -12,8 +13,8 @@ import (
 type Companion func(ctx context.Context) (expect map[string]int64, write map[string][]byte, err error)
 
 // Move files a record under another identity and leaves a forwarding note, in
-// one transaction with the writes of lease, which may be nil. Repeating a move
-// that has happened succeeds and changes nothing.
+// one transaction with the writes of lease, which may be nil. A record already
+// there is merged in. Repeating a move that has happened changes nothing.
 func (l *Ledger) Move(ctx context.Context, from, to Identity, lease Companion) (Record, error) {
 	if from == to {
 		return Record{}, fmt.Errorf("the old and the new address are both %s", to.Broker)
@@ -39,12 +40,12 @@ func (l *Ledger) move(ctx context.Context, record Record, to Identity, lease Com
 	if err != nil && asMoved(err) == nil && !errors.Is(err, ErrNoRecord) {
 		return Record{}, err
 	}
-	if len(target.Filters) > 0 {
-		return Record{}, fmt.Errorf("%s already has a record with filters of its own, which a move would lose: seed the filters of the old record into it instead", to)
+	from, fromRevision := record.Identity, record.Revision
+	if record, err = merged(record, target); err != nil {
+		return Record{}, err
 	}
-	from := record.Identity
 	record.Identity = to
-	expect := map[string]int64{keyOf(from): record.Revision, keyOf(to): target.Revision}
+	expect := map[string]int64{keyOf(from): fromRevision, keyOf(to): target.Revision}
 	write := make(map[string][]byte)
 	if write[keyOf(to)], err = encode(record); err != nil {
 		return Record{}, err
@@ -67,6 +68,28 @@ func (l *Ledger) move(ctx context.Context, record Record, to Identity, lease Com
 		return Record{}, err
 	}
 	return record, nil
+}
+
+// merged joins two records of one broker session. The Subscription Identifiers
+// that count are those sent last: the target's, if it was ever subscribed.
+func merged(source, target Record) (Record, error) {
+	base, other := source, target
+	if slices.ContainsFunc(target.Filters, func(f Filter) bool { return !f.Seeded }) {
+		base, other = target, source
+	}
+	base.LastSubscriptionID = max(base.LastSubscriptionID, other.LastSubscriptionID)
+	for _, f := range other.Filters {
+		switch held := base.Find(f.Filter); {
+		case held == nil:
+			if err := base.add(f); err != nil {
+				return Record{}, err
+			}
+		case held.Seeded && !f.Seeded:
+			f.SubscriptionID = held.SubscriptionID
+			*held = f
+		}
+	}
+	return base, nil
 }
 
 // Remove deletes a record, if there is one, and the forwarding notes that lead

@@ -190,8 +190,10 @@ func TestTruncationUnderTheMappingIsAnErrorAndFreesTheLock(t *testing.T) {
 
 func TestDeletedFileIsGoneByTheMarkerBesideIt(t *testing.T) {
 	options := File(filepath.Join(t.TempDir(), "ledger.db"))
+	options.DataDir = t.TempDir()
 	put(t, open(t, options), "a", "1")
 	must(t, os.Remove(options.Path))
+	options.DataDir = t.TempDir() // as for a standby that has never run
 	_, _, err := open(t, options).Get(t.Context(), "a")
 	wantError(t, err, ErrGone)
 }

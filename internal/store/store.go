@@ -48,7 +48,7 @@ type backend interface {
 // Options say where a store is.
 type Options struct {
 	config.Store
-	// DataDir keeps a marker that the store once existed. It may be empty.
+	// DataDir keeps a marker that the store once existed. Empty means no markers.
 	DataDir string
 }
 
@@ -57,7 +57,8 @@ func OptionsFrom(cfg *config.Config) Options {
 	return Options{Store: cfg.Stores.ManagedSubscriptions, DataDir: cfg.DataDir}
 }
 
-// File returns the options for a bbolt file.
+// File returns the options for a bbolt file that is not in service, such as a
+// backup. Reading it leaves nothing beside it.
 func File(path string) Options {
 	return Options{Store: config.Store{Type: config.StoreBolt, Path: path}}
 }
@@ -83,7 +84,9 @@ func Open(options Options) *Store {
 		return s
 	}
 	s.backend, s.name = boltFile{path: options.Path, lockTimeout: lockTimeout}, options.Path
-	s.markers.add(options.Path+".marker", "bbolt")
+	if options.DataDir != "" {
+		s.markers.add(options.Path+".marker", "bbolt")
+	}
 	if filepath.Dir(options.Path) != filepath.Clean(options.DataDir) {
 		s.markers.inDataDir(options.DataDir, "bbolt "+options.Path) // for when the whole folder goes
 	}
