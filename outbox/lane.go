@@ -73,15 +73,28 @@ func (l *Lane) SetLimits(limits Limits) { l.limits.Store(&limits) }
 
 // Oldest returns when the oldest queued message arrived, or the zero time. Call it outside a Tx.
 func (l *Lane) Oldest() time.Time {
+	if head, ok := l.head(); ok {
+		return time.UnixMilli(head.Message.ArrivedUnixMs)
+	}
+	return time.Time{}
+}
+
+func (l *Lane) head() (durability.Entry, bool) {
 	if l.Len() == 0 {
-		return time.Time{}
+		return durability.Entry{}, false
 	}
 	entries, err := l.queue.Peek(durability.ReadOptions{MaxCount: 1}, nil)
 	if err != nil || len(entries) == 0 {
-		return time.Time{}
+		return durability.Entry{}, false
 	}
-	l.floor.Store(entries[0].Index)
-	return time.UnixMilli(entries[0].Message.ArrivedUnixMs)
+	return entries[0], true
+}
+
+// findFloor is called before the link counts as down, so that Trim finds the oldest entry at once.
+func (l *Lane) findFloor() {
+	if head, ok := l.head(); ok {
+		l.floor.Store(head.Index)
+	}
 }
 
 // Target returns where to append a message, unrewritten, that takes the given route.

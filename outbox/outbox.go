@@ -87,7 +87,7 @@ func Open(options Options) *Outbox {
 	for _, queue := range options.Log.Queues(queueName(options.Session, "")) {
 		_, route := splitQueueName(queue.Name())
 		lane := o.newLane(route, queue)
-		lane.Oldest()
+		lane.findFloor()
 		lanes = append(lanes, lane)
 	}
 	o.lanes.Store(&lanes)
@@ -169,7 +169,6 @@ func (o *Outbox) Expire(now time.Time) error {
 		expired, err := lane.queue.Expire(now.UnixMilli(), lane.limits.Load().MessageTTL)
 		problems = append(problems, err)
 		lane.left(Expired, expired)
-		lane.Oldest()
 	}
 	return errors.Join(problems...)
 }

@@ -80,6 +80,9 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 	}
 	o.setLinkUp(true)
 	err := s.run(ctx)
+	for _, lane := range o.Lanes() {
+		lane.findFloor()
+	}
 	o.setLinkUp(false)
 	if err == nil || errors.Is(err, ErrLinkEnded) {
 		err = s.settle(err)

@@ -73,6 +73,27 @@ func TestMessageThatDropsTheConnectionIsParked(t *testing.T) {
 	}
 }
 
+// Mosquitto announces neither of these limits to the client.
+func TestUnannouncedSizeLimitParksOnlyTheLargeMessage(t *testing.T) {
+	t.Parallel()
+	for limit, sessionKeys := range map[string]string{"message_size_limit 500": "", "max_packet_size 500": `, protocol: "3.1.1"`} {
+		t.Run(limit, func(t *testing.T) {
+			t.Parallel()
+			node := startInOutage(t, sessionKeys, "", limit)
+			arrived := startCounter(t, node.cloud.Address, "up/#")
+			publishNumbers(t, node.Address, "up/n", 50)
+			publisher(t, node.Address).Publish("up/x", strings.Repeat("x", 600))
+			publishNumbers(t, node.Address, "up/n", 100)
+			node.link.Up()
+			arrived.waitFor(100)
+			if letter := waitLetters(t, node.Node, 1)[0]; letter.Topic != "up/x" {
+				t.Fatalf("got %+v", letter)
+			}
+			waitDrained(node.Node, "up")
+		})
+	}
+}
+
 func TestPassingRefusalMakesNoDeadLetter(t *testing.T) {
 	t.Parallel()
 	// An upstream Holdfast whose own outbox is full answers 0x97, quota exceeded.

@@ -65,6 +65,16 @@ routes:
 	}
 }
 
+func TestQoS0TakesItsRoutesThoughItCannotBeRetained(t *testing.T) {
+	f := start(t, `
+broker: {max_retained_bytes: 10}
+routes: [{name: up, from: local, filter: "#", to: a}]`)
+	if err := f.publish(router.Message{Topic: "t", Payload: make([]byte, 100), Retain: true}); err == nil {
+		t.Fatal("it was retained")
+	}
+	f.expectRoutes("up 1/1/0")
+}
+
 func TestFullRouteStopsTheBatchAndNoOtherRouteGetsTheMessage(t *testing.T) {
 	f := start(t, `
 routes:

@@ -65,14 +65,16 @@ func (f *fanout) store(b *broker.Batch, m *router.Message, feed durability.Targe
 		r.counts.messages.Add(1)
 		r.lane.Trim(b.Tx())
 	}
+	f.forward(m)
+	countAll(f.discarded, dropOverflow)
+	return heard, nil
+}
+
+func (f *fanout) forward(m *router.Message) {
 	for _, r := range f.unlogged {
 		r.counts.messages.Add(1)
 		r.lane.Forward(m, r.target)
 	}
-	for _, r := range f.discarded {
-		r.count(dropOverflow)
-	}
-	return heard, nil
 }
 
 // count records a message that took the route and was discarded at once.

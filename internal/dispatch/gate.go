@@ -40,7 +40,9 @@ func (d *Dispatcher) Enter(b *broker.Batch, m *router.Message) (heard bool, err 
 			return false, err
 		}
 	}
-	heard, err = f.store(b, m, feed, true)
+	if heard, err = f.store(b, m, feed, true); err != nil && m.QoS == 0 {
+		f.forward(m) // only its retained value needed room
+	}
 	return err == nil && (heard || len(routes) > 0), err
 }
 
