@@ -122,7 +122,7 @@ func (l *loader) checkStore(s *Store) {
 		return
 	}
 	if s.Type == StoreBolt {
-		l.refuse(storeKey, "applies only with type: etcd", "endpoints", "prefix", "tls", "username", "password", "password_file")
+		l.refuse(storeKey, "applies only with type: etcd, while the type is bbolt", "endpoints", "prefix", "tls", "username", "password", "password_file")
 		return
 	}
 	l.refuse(storeKey, "applies only with type: bbolt", "path")

@@ -105,7 +105,7 @@ func (l *loader) checkSessionTLS(key string, s *Session) {
 func (l *loader) checkAMQP(key string, s *Session) {
 	l.refuse(key, "applies only to an MQTT session",
 		"client_id", "protocol", "session_expiry", "receive_maximum", "ack_after", "unmatched_grace",
-		"reconcile_timeout", "on_pinned_replay", "lease_ttl", "barrier_topic", "state_topic")
+		"reconcile_timeout", "on_pinned_replay", "lease_ttl", "barrier_topic", "state_topic", "loop_mark")
 	if s.Mode != Ephemeral {
 		l.refuse(key, "an AMQP destination has no broker session to hold", "mode")
 	}
@@ -180,6 +180,7 @@ func (l *loader) warnOfIdleKeys(key string, s *Session) {
 		{"reconcile_timeout", noLedger, ephemeral && s.ReconcileTimeout != usual.ReconcileTimeout},
 		{"unmatched_grace", noLedger, ephemeral && s.UnmatchedGrace != usual.UnmatchedGrace},
 		{"on_pinned_replay", noLedger, ephemeral && s.OnPinnedReplay != usual.OnPinnedReplay},
+		{"receive_maximum", "MQTT 3.1.1 cannot tell the upstream", old && s.ReceiveMaximum != usual.ReceiveMaximum},
 		{"loop_mark", "MQTT 3.1.1 has no user properties", old && s.LoopMark && l.isWritten(key+".loop_mark")},
 	} {
 		if idle.applies {

@@ -107,6 +107,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"quoted":          strings.NewReplacer("true", `"True"`, "20", `'20'`).Replace(clean),
 		"units":           strings.NewReplacer("10000000", "10 MB", "20", "20 ms", "true", "yes").Replace(clean),
 		"no-break space":  strings.ReplaceAll(clean, "10000000", "10\u00a0mb"),
+		"from a web page": strings.NewReplacer(" ", "\u00a0", "\n", "\u00a0\n").Replace(clean),
+		"JSON comments":   "// site\n" + strings.Replace(inJSON, ",\n", ", // a \"note\"\n/* more\n*/", 1),
 		"underscores":     strings.ReplaceAll(clean, "10000000", "10_000_000"),
 		"document marks":  "---\n" + clean + "---\n",
 		"JSON":            inJSON,
@@ -116,6 +118,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		expect(t, name, mustParse(t, text), mustParse(t, clean))
 	}
 	expect(t, "surrogate pair", mustParse(t, `{"node_id": "\ud83d\ude00\/"}`).NodeID, "😀/")
+	expect(t, "no comment in a string", mustParse(t, `{"node_id": "a // b /* c */"}`).NodeID, "a // b /* c */")
 }
 
 func TestCorefluxBlock(t *testing.T) {

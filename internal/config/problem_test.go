@@ -19,6 +19,7 @@ func TestErrors(t *testing.T) {
 	for _, c := range []struct{ text, where, advice string }{
 		{"", "", "empty"},
 		{"# nothing\n", "", "empty"},
+		{"```yaml\nlog: {}\n```", "1", "remove the ```"},
 		{"just text", "1", "key: value"},
 		{"log: {}\n---\nlog: {}", "3", "second YAML document"},
 		{"log:\n  level: info\n\tformat: text", "3", "not tabs"},

@@ -24,6 +24,24 @@ var (
 	topLevelKey   = regexp.MustCompile(`(?m)^["']?[A-Za-z]`)
 )
 
+var (
+	// layoutSpace is the indentation, the key and the end of a line, where text
+	// copied from a web page has no-break spaces.
+	layoutSpace = regexp.MustCompile(`(?m)^[ \x{a0}-]*(?:"?[\w-]+"?[ \x{a0}]*:[ \x{a0}]+)?|[ \x{a0}]+$`)
+	// stringOrComment matches strings too, so that a // inside one is left alone.
+	stringOrComment = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"|(?:^|\s)(?://.*|/\*(?s:.*?)\*/)`)
+)
+
+// withoutJSONComments drops the comments that .NET and editors allow in JSON, and keeps the line numbers.
+func withoutJSONComments(text string) string {
+	return stringOrComment.ReplaceAllStringFunc(text, func(match string) string {
+		if match[0] == '"' {
+			return match
+		}
+		return " " + strings.Repeat("\n", strings.Count(match, "\n"))
+	})
+}
+
 // parseText returns the file's top node, or nil after reporting why there is none.
 func (l *loader) parseText(content []byte) *yaml.Node {
 	text, err := textfile.Decode(content)
@@ -32,8 +50,12 @@ func (l *loader) parseText(content []byte) *yaml.Node {
 		return nil
 	}
 	text = variable.ReplaceAllString(text, "$$\uf8f0${1}\uf8f1")
+	text = layoutSpace.ReplaceAllStringFunc(text, func(layout string) string { return strings.ReplaceAll(layout, "\u00a0", " ") })
+	if plain := withoutJSONComments(text); looksLikeJSON(plain) {
+		text = plain
+	}
 	l.lines = strings.Split(text, "\n")
-	if strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text)) {
+	if looksLikeJSON(text) && json.Valid([]byte(text)) {
 		return parseJSON(text)
 	}
 	documents, err := parseYAML(text)
@@ -83,6 +105,8 @@ func (l *loader) failSyntax(text string, err error) {
 		message, advice = "unknown anchor", "put quotes around a value that starts with *" // the name may be a password
 	case strings.HasPrefix(strings.TrimLeft(written, " "), "\t"):
 		advice = "indent with spaces, not tabs"
+	case strings.HasPrefix(written, "```"):
+		advice = "remove the ``` lines around the config"
 	case strings.ContainsRune(written, '\u00a0'):
 		advice = "replace the no-break spaces on this line with plain ones"
 	}
