@@ -58,7 +58,7 @@ func takeOver(t *testing.T, direction string) {
 	}
 	n.Start()
 	n.WaitLevel("full")
-	testenv.Eventually(t, "the backlog is parked", func() bool { return int(n.Status().DeadLetters) >= len(queued) })
+	testenv.Eventually(t, "the backlog is parked", func() bool { return n.Status().DeadLetters >= len(queued) })
 
 	device = rig.Connect(t, n.Address, rig.ClientOptions{ID: "device", Persistent: true}).Subscribe("plant/cmd/valve", 1)
 	n.MustRun("dlq", "redrive", "--route", "up-in-1")

@@ -110,7 +110,8 @@ func (d document) readKeys(parent string, f *field, mapping *yaml.Node, seen map
 
 func (d document) failUnknown(parent string, f *field, name *yaml.Node) {
 	// In {password:secret} the value is part of the key, and must not be shown.
-	written, advice := name.Value, ""
+	written := name.Value
+	var advice string
 	if end := strings.IndexAny(written, ":= \u00a0"); end > 0 && f.child(written[:end]) != nil {
 		written, advice = written[:end], "write a colon and a plain space after it"
 	} else if strings.ContainsRune(written, '\u00a0') {
