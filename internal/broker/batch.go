@@ -84,11 +84,15 @@ func (b *Batch) touch(c *conn) {
 func (b *Batch) enter(from *session, m router.Message) (heard bool, err error) {
 	b.origin, b.message = from, m
 	heard, err = b.broker.gate.Enter(b, &b.message)
-	if err != nil && m.QoS == 0 {
-		// It cannot be stored, nor can its publisher be told, but live subscribers need no storage.
-		b.message = m
-		heard, _ = b.route(&b.message, nil, false)
-	}
 	b.origin = nil
 	return heard, err
+}
+
+// publishUnstored gives the connected subscribers a refused message whose
+// publisher cannot be told to try again. At QoS 0 it needs no room anywhere.
+func (b *Batch) publishUnstored(from *session, m router.Message) {
+	b.origin, b.message = from, m
+	b.message.QoS = 0
+	_, _ = b.route(&b.message, nil, false)
+	b.origin = nil
 }

@@ -52,10 +52,11 @@ type Broker struct {
 	logger  hclog.Logger
 	started time.Time
 
-	running   sync.WaitGroup // accept loops, connections and housekeeping
-	stopped   chan struct{}
-	housework chan struct{} // wakes housekeeping before its next tick
-	crowd     crowd
+	running    sync.WaitGroup // accept loops, connections and housekeeping
+	stopped    chan struct{}
+	housework  chan struct{} // wakes housekeeping before its next tick
+	statistics *time.Ticker
+	crowd      crowd
 
 	mu       sync.Mutex
 	batch    Batch
@@ -84,6 +85,7 @@ func New(o Options) (*Broker, error) {
 	b := &Broker{
 		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger,
 		started:    time.Now(),
+		statistics: time.NewTicker(time.Hour),
 		stopped:    make(chan struct{}),
 		housework:  make(chan struct{}, 1),
 		settings:   &settings{Broker: o.Config, policy: o.Policy},
@@ -103,6 +105,7 @@ func New(o Options) (*Broker, error) {
 		return nil, err
 	}
 	b.publishStatistics()
+	b.scheduleStatistics()
 	b.running.Go(b.keepHouse)
 	return b, nil
 }
@@ -118,6 +121,9 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 	b.index.invalidate()
 	if cfg.RetainedTTL != previous.RetainedTTL {
 		b.retainedDueUnixMs = 0
+	}
+	if cfg.SysInterval != previous.SysInterval {
+		b.scheduleStatistics()
 	}
 	sessions := b.allSessions()
 	for _, s := range sessions {

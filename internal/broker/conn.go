@@ -5,17 +5,19 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"holdfast/durability"
 	"holdfast/internal/config"
 	"holdfast/internal/listener"
 	"holdfast/internal/mqtt"
 )
 
 // lingerTimeout is how long a closing connection has to take its last packets.
-const lingerTimeout = time.Second
+const lingerTimeout = 2 * time.Second
 
 var errGoodbye = errors.New("the client sent DISCONNECT")
 
@@ -131,6 +133,8 @@ func (c *conn) finishReading() {
 }
 
 func (c *conn) finishWriting() {
+	// Once the client sees the close, a crash must not bring back its will or the messages it acknowledged.
+	_ = c.broker.log.Wait(c.broker.log.End(), durability.Written) // the runtime reports a failed log
 	if half, ok := c.socket.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
 		c.socket.Close()
 	}
@@ -144,15 +148,22 @@ func (c *conn) finishHalf() {
 	b := c.broker
 	c.socket.Close()
 	c.lingerTimer.Stop()
-	level := hclog.Info
-	if closeKindOf(c.cause).isRoutine() {
-		level = hclog.Debug
-	}
-	if level >= b.logger.GetLevel() {
-		b.logger.Log(level, "connection closed", "client_id", c.clientID, "address", c.socket.RemoteAddr().String(), "reason", c.cause)
-	}
+	c.logClose()
 	b.mu.Lock()
 	delete(b.conns, c)
 	b.mu.Unlock()
 	b.running.Done()
+}
+
+func (c *conn) logClose() {
+	const maxLoggedIDBytes = 128
+	kind, level := closeKindOf(c.cause), hclog.Info
+	failedHandshake := c.session == nil && kind == closedByNetwork && !errors.Is(c.cause, io.EOF) && !errors.Is(c.cause, syscall.ECONNRESET)
+	if kind.isRoutine() && !failedHandshake {
+		level = hclog.Debug
+	}
+	if logger := c.broker.logger; level >= logger.GetLevel() {
+		id := c.clientID[:min(len(c.clientID), maxLoggedIDBytes)]
+		logger.Log(level, "connection closed", "client_id", hclog.Quote(id), "address", c.socket.RemoteAddr().String(), "reason", c.cause)
+	}
 }

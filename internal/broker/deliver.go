@@ -81,7 +81,6 @@ func (c *conn) deliver(taken durability.Taken, nowUnixMs int64) {
 			c.out.synced = c.broker.log.End()
 		}
 	}
-	c.backlog.stalled = false
 	if c.window.isLarge() {
 		c.broker.watch(s)
 	}
@@ -99,20 +98,20 @@ func (c *conn) deliverEntry(e *durability.Entry, nowUnixMs int64) (awaited mqtt.
 		}
 		awaited = mqtt.PUBREC
 	}
-	if e.Index < s.recheckBefore && !s.permissions.CanRead(e.Message.Topic) {
+	switch {
+	case e.Index < s.recheckBefore && !s.permissions.CanRead(e.Message.Topic):
 		c.broker.counters.lost[droppedNotAuthorized]++
-		if awaited == mqtt.PUBREC && e.Resent {
-			// The client may hold the packet ID, and must let go of it before it comes round again.
-			c.appendPubrel(e.Index)
-			return mqtt.PUBCOMP, true
-		}
-		return 0, false
-	}
-	if !c.appendPublish(&e.Message, t, packetID(e.Index), e.Resent, nowUnixMs) {
+	case !c.appendPublish(&e.Message, t, packetID(e.Index), e.Resent, nowUnixMs):
 		c.broker.counters.lost[droppedTooLarge]++
-		return 0, false
+	default:
+		return awaited, true
 	}
-	return awaited, true
+	if awaited == mqtt.PUBREC && e.Resent {
+		// The client may hold the packet ID, and must let go of it before it comes round again.
+		c.appendPubrel(e.Index)
+		return mqtt.PUBCOMP, true
+	}
+	return 0, false
 }
 
 func (c *conn) appendPubrel(index uint64) {
@@ -169,6 +168,7 @@ func (c *conn) onAck(batch *Batch, frame mqtt.Frame) error {
 	case ack.Type == inFlight.awaited: // a PUBREC that refuses also ends the delivery [MQTT-4.4.0-2]
 		batch.settle(s, inFlight)
 		c.window.settle(inFlight)
+		c.backlog.stalled = false
 	default:
 		return refusal(mqtt.ProtocolError, ack.Type.String()+" does not answer the packet that has this ID")
 	}

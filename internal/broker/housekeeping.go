@@ -13,9 +13,9 @@ const (
 // keepHouse frees what has expired or lies idle. Delivery never waits for it,
 // and never relies on it to hold back an expired message.
 func (b *Broker) keepHouse() {
-	sweep, statistics := time.NewTicker(sweepInterval), time.NewTimer(0)
+	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
-	defer statistics.Stop()
+	defer b.statistics.Stop()
 	var report lossReport
 	for {
 		select {
@@ -23,8 +23,8 @@ func (b *Broker) keepHouse() {
 			return
 		case <-b.housework:
 			b.handOverEnded()
-		case <-statistics.C:
-			statistics.Reset(b.publishStatistics())
+		case <-b.statistics.C:
+			b.publishStatistics()
 		case <-sweep.C:
 			b.handOverEnded()
 			b.sweep()

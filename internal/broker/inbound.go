@@ -69,6 +69,9 @@ func (c *conn) accept(batch *Batch, p *mqtt.Publish) verdict {
 	switch {
 	case err != nil:
 		counters.lost[refusalOf(err)]++
+		if p.QoS == 0 {
+			batch.publishUnstored(c.session, p.Message(batch.nowUnixMs))
+		}
 		return verdict{mqtt.QuotaExceeded, err.Error()}
 	case !heard:
 		counters.unheard++

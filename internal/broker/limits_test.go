@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 	"testing"
@@ -8,7 +9,14 @@ import (
 
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
+	"holdfast/router"
 )
+
+type fullGate struct{}
+
+func (fullGate) Enter(*Batch, *router.Message) (bool, error) {
+	return false, errors.New("the route is full")
+}
 
 func TestQueueLimits(t *testing.T) {
 	var rules []rule
@@ -80,6 +88,22 @@ func TestQueueLimits(t *testing.T) {
 			publisher.expectClosed()
 			other.expectOnly("1")
 			other.subscribe("t", 0).expectNothing()
+		}},
+		{"queue_overflow", "a rejected will still reaches the connected subscribers", func(r *rig) {
+			r.config.QueueOverflow, r.config.MaxOfflineMessages = config.Reject, 1
+			r.connect("s", persistent).subscribe("#", 1).disconnect()
+			watcher := r.connect("watcher").subscribe("will", 1)
+			r.connect("p", will(0)).count(1, 1).drop()
+			watcher.expectOnly("gone")
+			r.expectLost(droppedWill, 1)
+		}},
+		{"routes", "a full one refuses a publish, but hides neither QoS 0 nor a will from local subscribers", func(r *rig) {
+			r.gate = fullGate{}
+			watcher, publisher := r.connect("watcher").subscribe("#", 1), r.connect("p", will(0))
+			equal(r, "PUBACK", publisher.try(message("t", "refused", 1)), mqtt.QuotaExceeded)
+			publisher.publish(message("t", "passing", 0)).drop()
+			watcher.take("passing")
+			equal(r, "QoS", watcher.take("gone").QoS, 1)
 		}},
 		{"slow reader", "one that never reads holds a bounded amount, and slows nobody", func(r *rig) {
 			r.config.MaxQueuedMemory = 1 << 20

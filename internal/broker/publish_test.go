@@ -280,9 +280,9 @@ func TestRetainRules(t *testing.T) {
 			r.config.MaxQueuedMemory = 64 << 10
 			publisher, payload := r.connect("p"), strings.Repeat("x", 10_000)
 			for n := range 200 {
-				publisher.publish(retained("t/"+strconv.Itoa(n), payload, 0))
+				publisher.publish(retained("t/"+strconv.Itoa(n), payload, byte(n%2)))
 			}
-			c, topics := r.connect("s").subscribe("#", 0), map[string]bool{}
+			c, topics := r.connect("s").subscribe("#", 1), map[string]bool{}
 			for range 200 {
 				topics[c.take(payload).Topic] = true
 			}

@@ -130,6 +130,15 @@ func TestStorage(t *testing.T) {
 			r.stop()
 			r.connect("s", persistent).expectSession(false)
 		}},
+		{"log", "what a client did before it saw the close is written", func(r *rig) {
+			queueOne(r)
+			c := r.connect("s", persistent, will(0))
+			c.take("1")
+			c.subscribe("will", 1)
+			c.disconnect()
+			r.crash()
+			r.expectQueued(0)
+		}},
 		{"log", "clean sessions and QoS 0 write nothing", func(r *rig) {
 			r.connect("absent", persistent).subscribe("quiet", 1).disconnect()
 			before := r.log.End()
@@ -225,7 +234,7 @@ func TestShutdown(t *testing.T) {
 			r.dial(loopback)
 			began := time.Now()
 			r.must(<-shutDown(r))
-			equal(r, "too slow", time.Since(began) > settleTimeout+lingerTimeout, false)
+			equal(r, "too slow", time.Since(began) > settleTimeout+shutdownLinger, false)
 		}},
 	})
 }

@@ -56,23 +56,21 @@ func (b *Batch) sendRetained(sub *subscription) {
 	for i := range found {
 		m := &found[i]
 		m.Retain, m.ArrivedUnixMs = true, b.nowUnixMs // message_ttl runs from here for this copy
-		if t.qosFor(m) > 0 {
-			b.deliveries, b.targets = b.deliveries[:0], b.targets[:0]
-			if !b.plan(s, t, m) {
-				b.broker.counters.lost[droppedOverflow]++ // there is no publisher to reject
-				continue
-			}
-			if b.carryOut(m, false) == nil {
-				continue
-			}
-			m.QoS = 0 // the log is full, and the value is worth more than its acknowledgement
+		if t.qosFor(m) > 0 && b.queueRetained(s, m, t) {
+			continue
 		}
+		m.QoS = 0 // where it found no room, the value is worth more than its acknowledgement
 		if swamped {
 			b.broker.counters.lost[discardedSlowReader]++
 			continue
 		}
 		b.sendRetainedQoS0(s.conn, m, t)
 	}
+}
+
+func (b *Batch) queueRetained(s *session, m *router.Message, t tag) bool {
+	b.deliveries, b.targets = b.deliveries[:0], b.targets[:0]
+	return s.hasRoom(b.broker.settings, 1, m.Size()) && b.plan(s, t, m) && b.carryOut(m, false) == nil
 }
 
 // expireRetained frees the expired messages. Its cost grows with the store, so a large one is swept less often.

@@ -15,7 +15,8 @@ const (
 	// spareSockets is how far past max_connections sockets are still read, so that they can be told why not.
 	spareSockets = 1024
 	// settleTimeout is how long a shutdown waits for clients to finish what is in flight.
-	settleTimeout = 3 * time.Second
+	settleTimeout  = 3 * time.Second
+	shutdownLinger = time.Second
 )
 
 // Serve accepts clients from l in the background, until Shutdown closes it.
@@ -121,6 +122,7 @@ func (b *Broker) disconnectAll() {
 	close(b.stopped)
 	for c := range b.conns {
 		c.close(batch, refusal(mqtt.ServerShuttingDown, "the broker is shutting down"))
+		c.lingerTimer.Reset(shutdownLinger)
 	}
 	for _, s := range b.allSessions() {
 		s.stopTimer()

@@ -219,28 +219,3 @@ func (b *Batch) deleteQueue(s *session) {
 	delete(b.broker.queueNames, s.queue.Name())
 	b.tx.DeleteQueue(s.queue)
 }
-
-func (b *Batch) setWill(s *session, will *mqtt.Will) {
-	switch {
-	case !s.logged:
-	case will != nil:
-		b.tx.Put(s.queue, willKey, encodeWill(will))
-	case s.will != nil:
-		b.tx.Delete(s.queue, willKey)
-	}
-	s.will = will
-}
-
-// publishWill publishes and forgets the will in one commit, so a crash neither loses nor repeats it.
-func (b *Batch) publishWill(s *session) {
-	will := s.will
-	if will == nil {
-		return
-	}
-	b.setWill(s, nil) // [MQTT-3.1.2-10]
-	if !s.mayPublish(will.Topic) {
-		b.broker.counters.lost[refusedNotAuthorized]++
-	} else if _, err := b.enter(s, will.Message(b.nowUnixMs)); err != nil {
-		b.broker.counters.lost[droppedWill]++
-	}
-}

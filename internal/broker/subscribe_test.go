@@ -83,6 +83,18 @@ func TestSubscribeRules(t *testing.T) {
 			r.connect("p").publish(retained("t", "other", 1))
 			equal(r, "retain", bridge.take("other").Retain, true)
 		}},
+		{"$SYS", "sys_interval turns the statistics off and on, but not the link state", func(r *rig) {
+			r.start().PublishSystem("$SYS/holdfast/state", []byte("full"))
+			r.config.SysInterval = 0
+			r.reload()
+			c := r.connect("s").subscribe("$SYS/#", 0)
+			r.wait(time.Minute)
+			c.expectOnly("full")
+			r.config.SysInterval = time.Second
+			r.reload()
+			r.wait(time.Second)
+			c.next(mqtt.PUBLISH)
+		}},
 		{"$SYS", "statistics are published when they change, and clients cannot forge them", func(r *rig) {
 			c := r.connect("s")
 			r.wait(r.config.SysInterval)

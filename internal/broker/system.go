@@ -2,7 +2,9 @@ package broker
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"holdfast/internal/version"
@@ -27,18 +29,32 @@ func (b *Batch) publishSystem(topic string, payload []byte) {
 	_, _ = b.route(m, nil, false) // QoS 0 needs no room
 }
 
+const statisticsPrefix = "$SYS/broker/"
+
+// scheduleStatistics follows sys_interval. Turning them off also withdraws the last values.
+func (b *Broker) scheduleStatistics() {
+	if interval := b.settings.SysInterval; interval != 0 {
+		b.statistics.Reset(interval)
+		return
+	}
+	b.statistics.Stop()
+	for _, m := range slices.Collect(b.system.All) {
+		if strings.HasPrefix(m.Topic, statisticsPrefix) {
+			b.system.Delete(m.Topic)
+		}
+	}
+}
+
 // publishStatistics publishes those that have changed, under Mosquitto's names.
-// It returns when to call it again.
-func (b *Broker) publishStatistics() time.Duration {
+func (b *Broker) publishStatistics() {
 	batch := b.Begin()
 	defer batch.Commit()
+	if b.settings.SysInterval == 0 {
+		return
+	}
 	publish := func(name, value string) {
-		topic := "$SYS/broker/" + name
-		last, published := b.system.Get(topic)
-		if b.settings.SysInterval == 0 {
-			b.system.Delete(topic)
-		} else if !published || string(last.Payload) != value {
-			batch.publishSystem(topic, []byte(value))
+		if last, published := b.system.Get(statisticsPrefix + name); !published || string(last.Payload) != value {
+			batch.publishSystem(statisticsPrefix+name, []byte(value))
 		}
 	}
 	stats := batch.stats()
@@ -68,8 +84,4 @@ func (b *Broker) publishStatistics() time.Duration {
 	} {
 		publish(name, strconv.FormatUint(value, 10))
 	}
-	if b.settings.SysInterval == 0 {
-		return time.Minute
-	}
-	return b.settings.SysInterval
 }
