@@ -62,7 +62,7 @@ type settings struct {
 }
 
 func settingsOf(c *config.Config, session config.Session) *settings {
-	return &settings{Session: session, routes: c.RoutesFrom(session.Name), maxReceiveBytes: int(c.Broker.MaxPacketSize)}
+	return &settings{Session: session, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize}
 }
 
 func (c *settings) forMachine() machine.Settings {
