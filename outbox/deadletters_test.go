@@ -44,7 +44,10 @@ func TestLettersAreFoundByID(t *testing.T) {
 		_, _, _ = f.park(ReasonRefused, "a"), f.park(ReasonUnmatched, "b"), f.park(ReasonRefused, "c")
 		for after, want := range map[string][]string{"": {"1", "2", "u1"}, "1": {"2", "u1"}, "2": {"u1"}, "u1": nil} {
 			var ids []string
-			for letter := range f.letters.After(after) {
+			for letter, err := range f.letters.After(after) {
+				if err != nil {
+					t.Fatal(err)
+				}
 				ids = append(ids, letter.ID)
 			}
 			expect(t, "after "+after, ids, want)
