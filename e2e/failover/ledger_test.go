@@ -121,6 +121,7 @@ func TestRestartAtANewAddressReportsTheOldRecordUntilItIsMoved(t *testing.T) {
 	node.Env = []string{"OLD_URL=" + upstream.URL()}
 	follow(t, node, "ledger-move.md", "Steps")
 	device.ExpectAll(1)
+	node.Await("the warning to go", func() bool { return len(node.Status().Warnings) == 0 })
 }
 
 func TestCopyFromBoltToEtcdAndBack(t *testing.T) {

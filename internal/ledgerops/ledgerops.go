@@ -17,9 +17,6 @@ import (
 	"holdfast/router"
 )
 
-// StrayAdvice says what to do about a record that Strays returns.
-const StrayAdvice = "unless another host runs that session, the broker keeps queueing for it: put it back in the config and run `holdfast session retire`, or `holdfast ledger move` if only the broker's address changed"
-
 // Operator acts on the ledger of one config.
 type Operator struct {
 	config *config.Config
@@ -63,13 +60,25 @@ func (o *Operator) configured() map[ledger.Identity]string {
 	return names
 }
 
-// Strays returns the records with live filters that the config does not mention.
-func (o *Operator) Strays(ctx context.Context) ([]ledger.Record, error) {
+// StrayWarnings describes each record with live filters that the config does not mention.
+func (o *Operator) StrayWarnings(ctx context.Context) (warnings []string, err error) {
+	const namedFilters = 10
 	records, err := o.ledger.List(ctx)
 	configured := o.configured()
-	return slices.DeleteFunc(records, func(r ledger.Record) bool {
-		return configured[r.Identity] != "" || len(r.Live()) == 0
-	}), err
+	for _, record := range records {
+		live := record.Live()
+		if configured[record.Identity] != "" || len(live) == 0 {
+			continue
+		}
+		filters := fmt.Sprintf("%q", live[:min(len(live), namedFilters)])
+		if len(live) > namedFilters {
+			filters += fmt.Sprintf(" and %d more", len(live)-namedFilters)
+		}
+		warnings = append(warnings, fmt.Sprintf("The ledger has live filters %s for %s, which no session in the config mentions (last known as %q). "+
+			"Unless another host runs it, the broker keeps queueing for it. If only the broker's address changed, run `holdfast ledger move`; "+
+			"otherwise put it back and run `holdfast session retire`. See runbooks/ledger-store.md.", filters, record.Identity, record.Session))
+	}
+	return warnings, err
 }
 
 // find returns a session's record for reading. Where the config leads to

@@ -99,6 +99,9 @@ func (b boltFile) with(ctx context.Context, writable bool, use func(*bbolt.DB) e
 		return err
 	}
 	defer unlockAndClose(file)
+	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() {
+		return errors.New("not a file: the path must name the ledger's own file, such as data/ledger.db")
+	}
 	if err := b.lock(ctx, file, lockKind); err != nil {
 		return err
 	}

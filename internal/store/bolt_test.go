@@ -198,6 +198,13 @@ func TestDeletedFileIsGoneByTheMarkerBesideIt(t *testing.T) {
 	wantError(t, err, ErrGone)
 }
 
+func TestFolderIsNotMistakenForADamagedFile(t *testing.T) {
+	dir := t.TempDir()
+	if _, err := open(t, File(dir)).Init(t.Context()); err == nil || !strings.Contains(err.Error(), "not a file") || !exists(dir) {
+		t.Fatalf("Init gave %v", err)
+	}
+}
+
 func TestInitKeepsTheDamagedFile(t *testing.T) {
 	s, _ := storeWith(t, []byte("damaged"))
 	keptAs, err := s.Init(t.Context())
