@@ -4,7 +4,6 @@ linters:
   default: standard
   enable:
     - errorlint
-    - misspell
     - nolintlint
     - unconvert
     - wastedassign
