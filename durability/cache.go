@@ -1,6 +1,8 @@
 package durability
 
 import (
+	"slices"
+
 	"holdfast/durability/internal/record"
 	"holdfast/router"
 )
@@ -15,7 +17,7 @@ const (
 // never touches the disk. Bodies are cut from chunks that are never reused: an
 // Entry stays valid for as long as it is kept, at one allocation per chunk.
 type tailCache struct {
-	bodies         [][]byte // a ring, by seq
+	bodies         [][]byte // a ring by seq, whose length is a power of two
 	oldest, before uint64
 	bytes          int
 	chunk          []byte
@@ -24,18 +26,26 @@ type tailCache struct {
 // add copies the message that follows the last one.
 func (c *tailCache) add(seq uint64, m *router.Message) {
 	if c.bodies == nil {
-		c.bodies, c.oldest = make([][]byte, cacheMessages), seq
+		c.bodies, c.oldest = make([][]byte, 64), seq
+	}
+	if count := len(c.bodies); seq-c.oldest == uint64(count) && count < cacheMessages {
+		// With the ring twice over, each body is where the longer ring expects it.
+		c.bodies = slices.Concat(c.bodies, c.bodies)
+		for free := seq; free < seq+uint64(count); free++ {
+			*c.place(free) = nil
+		}
 	}
 	body := c.copy(m)
 	c.bytes += len(body)
-	for c.oldest < seq && (seq-c.oldest >= cacheMessages || c.bytes > cacheBytes) {
-		evicted := &c.bodies[c.oldest%cacheMessages]
+	for ; c.oldest < seq && (seq-c.oldest >= cacheMessages || c.bytes > cacheBytes); c.oldest++ {
+		evicted := c.place(c.oldest)
 		c.bytes -= len(*evicted)
 		*evicted = nil
-		c.oldest++
 	}
-	c.bodies[seq%cacheMessages], c.before = body, seq+1
+	*c.place(seq), c.before = body, seq+1
 }
+
+func (c *tailCache) place(seq uint64) *[]byte { return &c.bodies[seq&uint64(len(c.bodies)-1)] }
 
 func (c *tailCache) copy(m *router.Message) []byte {
 	most := m.Size() + record.BodyOverheadBytes
@@ -54,7 +64,7 @@ func (c *tailCache) get(seq uint64) []byte {
 	if seq < c.oldest || seq >= c.before {
 		return nil
 	}
-	return c.bodies[seq%cacheMessages]
+	return *c.place(seq)
 }
 
 // newBody copies a message into memory of its own, for one that may be kept for long.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +35,9 @@ type dumper struct {
 // A stretch that cannot be read has the kind "damaged"; it returns how many there were.
 func Dump(w io.Writer, path string) (unreadable int, err error) {
 	stat, err := os.Stat(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, fmt.Errorf("%w at %s", ErrNoLog, path)
+	} else if err != nil {
 		return 0, err
 	}
 	var dir vfs.Dir = vfs.OS(filepath.Dir(path))

@@ -13,8 +13,9 @@ const (
 	keeperPeriod = 500 * time.Millisecond
 	// keeperRest is the least pause between two rounds, however often it is woken.
 	keeperRest       = 20 * time.Millisecond
-	keeperRetryDelay = 5 * time.Second
-	// looseBytes of waste are never worth a checkpoint of their own while there is room.
+	keeperRetryDelay = 2 * time.Second
+	announceGap      = 10 * time.Second
+	// looseBytes of waste are not worth a checkpoint of their own, except on a small disk.
 	looseBytes = 24 << 20
 )
 
@@ -22,7 +23,8 @@ const (
 type keeper struct {
 	// mu is held for a round, and by whoever needs the files to stay as they are.
 	mu          sync.Mutex
-	wasFull     bool
+	saidFull    bool
+	saidFullAt  time.Time
 	unfinished  bool // the last round failed part-way
 	woken, quit chan struct{}
 	running     sync.WaitGroup
@@ -69,8 +71,7 @@ func (l *Log) startKeeper() {
 		for k.sleep(keeperPeriod, k.woken) && l.Err() == nil {
 			start := time.Now()
 			rest := keeperRest
-			if err := l.keep(); err != nil && l.Err() == nil {
-				l.options.Logger.Warn("could not free space in the log; will try again", "error", err)
+			if l.keep() != nil {
 				rest = keeperRetryDelay
 			}
 			// On a full log any removal asks for a round, so bound their share of the time.
@@ -85,33 +86,44 @@ func (l *Log) keep() (err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	g, full := l.measure()
-	if short := full || l.budget.FreeBytes() < l.store.Bytes()/4; k.unfinished || l.due(g, full, short) {
+	if k.unfinished || l.due(g, full) {
 		if err = l.reclaim(full); errors.Is(err, segment.ErrSync) {
 			return l.writer.Fail(err)
+		}
+		if err != nil && !k.unfinished && l.Err() == nil {
+			l.options.Logger.Warn("could not free space in the log; will keep trying", "error", err)
 		}
 		k.unfinished = err != nil
 		_, full = l.measure()
 	}
-	if full && !k.wasFull {
-		l.options.Logger.Error("the log is full and refuses durable messages; drain a queue, free disk space or raise max_disk_bytes",
-			"dir", l.dir.Path(""), "size_bytes", l.store.Bytes(), "max_disk_bytes", l.options.MaxDiskBytes)
-	} else if !full && k.wasFull {
-		l.options.Logger.Info("the log has room again", "free_bytes", l.budget.FreeBytes())
-	}
-	k.wasFull = full
+	l.announce(full)
 	return err
+}
+
+// announce logs a change, but not each one of a log that hovers at its limit.
+func (l *Log) announce(full bool) {
+	k, logger := &l.keeper, l.options.Logger
+	switch {
+	case full && !k.saidFull && time.Since(k.saidFullAt) >= announceGap:
+		k.saidFull, k.saidFullAt = true, time.Now()
+		logger.Error("the log is full and refuses durable messages; drain a queue, free disk space or raise max_disk_bytes",
+			"dir", l.dir.Path(""), "size_bytes", l.store.Bytes(), "max_disk_bytes", l.options.MaxDiskBytes)
+	case !full && k.saidFull:
+		k.saidFull = false
+		logger.Info("the log has room again", "free_bytes", l.budget.FreeBytes())
+	}
 }
 
 // due spaces checkpoints by their own cost, so that their cost per append stays
 // the same however large the state is.
-func (l *Log) due(g growth, full, short bool) bool {
-	reclaimable := g.reclaimableBytes()
+func (l *Log) due(g growth, full bool) bool {
+	reclaimable, size, free := g.reclaimableBytes(), l.store.Bytes(), l.budget.FreeBytes()
 	switch {
 	case full:
 		return g.releasedBytes > 0 || reclaimable >= l.budget.SegmentBytes()/16
-	case short && reclaimable >= max(l.budget.SegmentBytes(), g.costBytes):
+	case free < size/4 && reclaimable >= max(l.budget.SegmentBytes(), g.costBytes):
 		return true
-	case reclaimable >= max(looseBytes, l.store.Bytes()/6):
+	case reclaimable >= max(min(looseBytes, (size+free)/8), size/6):
 		return true
 	}
 	return g.appends >= uint64(l.options.CheckpointEveryAppends) && g.loggedBytes >= 2*g.costBytes

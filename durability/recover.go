@@ -36,13 +36,12 @@ func recoverLog(dir vfs.Dir, options Options, checkBytes int64) (*recovery, erro
 	r := &recovery{log: newLog(options), layout: layout, lost: map[*Queue]int{}, gaps: map[*Queue][]indexRange{}}
 	r.log.dir = dir
 	if layout.Checkpoint != nil {
-		if err := r.replay(layout.Checkpoint); err != nil {
+		if err := r.replayCheckpoint(); err != nil {
 			return nil, err
 		}
-		r.appends = 0
 	}
 	for _, file := range layout.Tail {
-		if err := r.replay(file); err != nil {
+		if err := r.replay(file, changesState); err != nil {
 			return nil, err
 		}
 	}
@@ -55,10 +54,25 @@ func recoverLog(dir vfs.Dir, options Options, checkBytes int64) (*recovery, erro
 	return r, nil
 }
 
-func (r *recovery) replay(file *segment.File) error {
+func changesState(kind record.Kind) bool {
+	return kind != record.Damaged && kind != record.Commit && kind != record.Synced
+}
+
+func (r *recovery) replayCheckpoint() (err error) {
+	if len(r.layout.Damage) > 0 { // a queue's first record may be lost, and its second come too late
+		err = r.replay(r.layout.Checkpoint, func(kind record.Kind) bool { return kind == record.Queue })
+	}
+	if err == nil {
+		err = r.replay(r.layout.Checkpoint, changesState)
+	}
+	r.appends = 0
+	return err
+}
+
+func (r *recovery) replay(file *segment.File, wanted func(record.Kind) bool) error {
 	var rec record.Record
 	return file.Scan(r.log.dir, func(frame *record.Frame) error {
-		if frame.Kind == record.Damaged || frame.Kind == record.Commit || frame.Kind == record.Synced {
+		if !wanted(frame.Kind) {
 			return nil
 		}
 		err := frame.Decode(&rec)

@@ -35,7 +35,7 @@ func (r *recovery) applyCountingLosses(rec *record.Record, earlier error) error 
 		lengthBefore = q.Len()
 	}
 	err := l.apply(rec)
-	if rec.Kind == record.Queue && err == nil {
+	if rec.Kind == record.Queue && q == nil && err == nil {
 		r.lost[l.byID[rec.Queue]] = int(rec.Count)
 	} else if rec.Kind == record.Entries && q != nil {
 		r.lost[q] -= q.Len() - lengthBefore

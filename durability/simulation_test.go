@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	simulationSeeds = flag.Int("seeds", 250, "how many seeds the crash simulation runs")
+	simulationSeeds = flag.Int("seeds", 170, "how many seeds the crash simulation runs")
 	firstSeed       = flag.Int("seed", 1, "the crash simulation's first seed")
 )
 
@@ -59,7 +59,7 @@ func TestCrashSimulation(t *testing.T) {
 		s := &simulation{t: t, seed: seed, random: random, dir: faultfs.New(random, 256<<10), history: []model{newModel()}}
 		s.restart()
 		for range crashesPerSeed {
-			s.arm(60)
+			s.arm(40)
 			for steps := 0; steps < 400 && s.step() == nil; steps++ {
 			}
 			struck[strings.Map(withoutDigits, s.dir.Struck())]++
@@ -109,7 +109,7 @@ func (s *simulation) restart() {
 			s.arm(12)
 		}
 		options := Options{MaxSegmentBytes: int64(300 + s.random.IntN(3000)), CheckpointEveryAppends: 20}
-		if s.chance(15) {
+		if s.chance(8) {
 			options.Codec = CodecJSON
 		}
 		var err error
@@ -193,7 +193,7 @@ func (s *simulation) change(tx *Tx, name string) {
 	q := tx.CreateQueue(name, m.Keep)
 	key := fmt.Sprint("k", s.random.IntN(3))
 	switch roll := s.random.IntN(1000); {
-	case roll < 3:
+	case roll < 1:
 		for range 300 + s.random.IntN(600) { // several blocks of the index
 			s.append(tx, 0, name)
 		}

@@ -71,25 +71,37 @@ func (s *snapshot) records(add func(*record.Record)) {
 		r.Message = *m
 		add(&r)
 	}
+	// A whole backlog hangs on its queue's record, so salvage gets a second copy.
+	for i := range s.queues {
+		if s.queues[i].keep != KeepNothing {
+			r = s.queues[i].definition()
+			add(&r)
+		}
+	}
+}
+
+func (s *queueSnapshot) definition() record.Record {
+	r := record.Record{Kind: record.Queue, Name: s.name, Numbers: record.Numbers{Queue: s.id, Keep: uint64(s.keep)}}
+	if s.keep == KeepAll {
+		r.Index, r.Begun, r.Count = s.next, s.begun, uint64(s.length)
+	}
+	return r
 }
 
 func (s *queueSnapshot) records(add func(*record.Record)) {
 	if s.keep == KeepNothing {
 		return
 	}
-	r := record.Record{Kind: record.Queue, Name: s.name, Numbers: record.Numbers{Queue: s.id, Keep: uint64(s.keep)}}
-	blocks := s.blocks
-	if s.keep == KeepAll {
-		r.Index, r.Begun, r.Count = s.next, s.begun, uint64(s.length)
-	} else {
-		blocks = nil
-	}
+	r := s.definition()
 	add(&r)
 	for _, key := range slices.Sorted(maps.Keys(s.attributes)) {
 		r = record.Record{Kind: record.Put, Numbers: record.Numbers{Queue: s.id}, Name: key, Value: s.attributes[key]}
 		add(&r)
 	}
-	for _, block := range blocks {
+	if s.keep != KeepAll {
+		return
+	}
+	for _, block := range s.blocks {
 		r = record.Record{Kind: record.Entries, Tags: block.Tags, Value: block.Runs, Numbers: record.Numbers{
 			Queue: s.id, Index: block.First,
 			ArrivedUnixMs: uint64(block.ArrivedUnixMs), ExpiresUnixMs: uint64(block.ExpiresUnixMs),

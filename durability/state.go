@@ -75,7 +75,11 @@ func timesOf(m *router.Message) index.Earliest {
 }
 
 func (s *state) applyQueue(r *record.Record) error {
-	if r.Keep > uint64(KeepNothing) || s.byID[r.Queue] != nil {
+	known := s.byID[r.Queue]
+	if known != nil && known.name == r.Name { // a checkpoint's second copy
+		return nil
+	}
+	if known != nil || r.Keep > uint64(KeepNothing) {
 		return errOutOfOrder
 	}
 	if old := s.byName[r.Name]; old != nil { // its Drop was lost to damage
