@@ -95,6 +95,10 @@ func (r *Reader) Next() (Frame, bool) {
 	return frame, ok
 }
 
+// Buffered returns the bytes received and not yet taken. After a timeout, its
+// growth tells a large packet on a slow link from silence.
+func (r *Reader) Buffered() int { return r.end - r.start }
+
 // ReadFrame is Fill and then Next, for a caller that takes one frame at a time.
 func (r *Reader) ReadFrame() (Frame, error) {
 	if err := r.Fill(); err != nil {

@@ -88,6 +88,9 @@ func TestMemoryFollowsBytesReceived(t *testing.T) {
 		if err := reader.Fill(); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatal(err)
 		}
+		if reader.Buffered() != 5+received {
+			t.Errorf("%d bytes buffered after a header and %d", reader.Buffered(), received)
+		}
 		if held := cap(reader.buffer); held > 2*received+pooledBufferBytes {
 			t.Errorf("holds %d bytes after receiving %d", held, received)
 		}
