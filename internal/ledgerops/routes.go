@@ -46,7 +46,7 @@ func (o *Operator) Routes(ctx context.Context, name string, withRetired bool) (R
 	if err != nil {
 		return Routes{}, err
 	}
-	result := Routes{Routes: []Route{}, notes: []string{"Recorded for " + record.Identity.String() + "."}}
+	result := Routes{Routes: []Route{}, notes: []string{fmt.Sprintf("Recorded for %s.", record.Identity)}}
 	// Wanted filters come first, so that theirs are the routes that keep their names.
 	for _, states := range [][]ledger.State{{ledger.Pending, ledger.Active}, {ledger.Retiring}, {ledger.Retired}} {
 		for _, filter := range record.InState(states...) {
