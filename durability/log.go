@@ -76,7 +76,7 @@ type Log struct {
 
 func newLog(options Options) *Log {
 	l := &Log{options: options, state: newState()}
-	l.tx.log, l.state.owner = l, l
+	l.tx.log, l.owner = l, l
 	return l
 }
 

@@ -103,7 +103,10 @@ func (b *Budget) Replenish(checkpointBytes int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	step := max(1, b.marginBytes/4)
-	b.targetBytes = b.segmentBytes + 2*b.marginBytes + checkpointBytes/step*step
+	// It does not follow every dip, since each change is work for the file system.
+	if needed := b.segmentBytes + 2*b.marginBytes + checkpointBytes/step*step; needed > b.targetBytes || needed < b.targetBytes/3*2 {
+		b.targetBytes = needed
+	}
 	held := b.heldBytes.Load()
 	free, _ := b.usage()
 	wanted := max(held+free-b.marginBytes, min(held, b.targetBytes-b.marginBytes))
