@@ -199,6 +199,50 @@ func TestTextFrameEndsTheConnection(t *testing.T) { // [MQTT-6.0.0-1]
 	}
 }
 
+// upgraded returns both ends, with the client below WebSocket so that it can send part of a frame.
+func upgraded(t *testing.T) (server, client net.Conn) {
+	server, client = pair(t, listen(t, Options{WebSocket: true}))
+	written := make(chan error, 1)
+	go func() {
+		_, err := server.Write(nil)
+		written <- err
+	}()
+	socket, err := upgrade(client)
+	must(t, errors.Join(err, <-written))
+	t.Cleanup(func() { _ = socket.CloseNow() })
+	return server, client
+}
+
+// frameHeader starts a binary frame of 100 bytes, whose mask turns "A" into "a".
+const frameHeader = "\x82\xe4\x20\x20\x20\x20"
+
+func TestWebSocketFrameResumesAfterATimeout(t *testing.T) {
+	server, client := upgraded(t)
+	got := make([]byte, 100)
+	_, _ = client.Write([]byte(frameHeader + strings.Repeat("A", 50)))
+	_, err := io.ReadFull(server, got[:50])
+	must(t, errors.Join(err, server.SetReadDeadline(time.Now().Add(20*time.Millisecond))))
+	_, _ = client.Write([]byte(strings.Repeat("A", 20)))
+	count, err := io.ReadFull(server, got[50:])
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatal(err)
+	}
+	must(t, server.SetReadDeadline(time.Now().Add(testenv.Patience)))
+	_, _ = client.Write([]byte(strings.Repeat("A", 30)))
+	if _, err := io.ReadFull(server, got[50+count:]); err != nil || string(got) != strings.Repeat("a", 100) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestCutWebSocketFrameYieldsNoMaskedBytes(t *testing.T) {
+	server, client := upgraded(t)
+	_, _ = client.Write([]byte(frameHeader + strings.Repeat("A", 50)))
+	must(t, client.(*net.TCPConn).CloseWrite())
+	if got, _ := io.ReadAll(server); strings.Contains(string(got), "A") {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestTakenPortSaysWhatToDo(t *testing.T) {
 	_, err := Listen(Options{Address: listen(t, Options{}).Addr().String()})
 	if err == nil || !strings.Contains(err.Error(), "broker.listeners") {

@@ -38,13 +38,35 @@ type webSocketConn struct {
 	upgradeErr error
 	stream     net.Conn
 	upgraded   atomic.Bool
+
+	closing atomic.Bool
+	reading sync.Mutex    // guards what follows
+	arrived *bufio.Reader // what stream reads from
+	readErr error
 }
 
 func (c *webSocketConn) Read(p []byte) (int, error) {
 	if c.upgrade.Do(c.handshake); c.upgradeErr != nil {
 		return 0, c.upgradeErr
 	}
-	return c.stream.Read(p)
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if c.closing.Load() {
+		return 0, net.ErrClosed
+	}
+	if c.readErr != nil {
+		return 0, c.readErr
+	}
+	// The library cannot resume a read that fails inside a frame. So wait here,
+	// where a timeout does no harm, and ask it only for what has arrived.
+	if _, err := c.arrived.Peek(1); err != nil {
+		return 0, err
+	}
+	count, err := c.stream.Read(p[:min(len(p), c.arrived.Buffered())])
+	if c.readErr = err; err != nil {
+		return 0, err // the bytes that come with an error are still masked
+	}
+	return count, nil
 }
 
 func (c *webSocketConn) Write(p []byte) (int, error) {
@@ -59,8 +81,11 @@ func (c *webSocketConn) Close() error {
 	if !c.upgraded.Load() {
 		return c.Conn.Close()
 	}
+	c.closing.Store(true)
 	_ = c.SetWriteDeadline(time.Now().Add(goodbyeTimeout))
 	_ = c.SetReadDeadline(time.Now())
+	c.reading.Lock()
+	defer c.reading.Unlock()
 	_ = c.stream.Close() // it closes the connection below, then reports the missing answer
 	return nil
 }
@@ -91,6 +116,7 @@ func (c *webSocketConn) handshake() {
 	}
 	// A text frame ends the connection [MQTT-6.0.0-1].
 	c.stream = websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
+	c.arrived = reader
 	c.upgraded.Store(true)
 }
 
