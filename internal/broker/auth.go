@@ -83,7 +83,7 @@ func (s *settings) owns(who identity) bool {
 }
 
 func (s *session) mayPublish(topic string) bool {
-	return (topic[0] != '$' || !isReserved(topic)) && s.permissions.CanWrite(topic)
+	return (!strings.HasPrefix(topic, "$") || !isReserved(topic)) && s.permissions.CanWrite(topic)
 }
 
 // isReserved leaves open the one $SYS topic on which a Mosquitto bridge reports its state.
