@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,6 +78,18 @@ func TestConnectRules(t *testing.T) {
 			r.wait(100 * time.Millisecond)
 			c.expectDisconnect(mqtt.KeepAliveTimeout)
 			forever.ping()
+		}},
+		{"keep-alive", "a large packet may take longer, as long as it keeps arriving", func(r *rig) {
+			c, p := r.connect("a", keepalive(2)), mqtt.Publish{Topic: "t", Payload: make([]byte, 10_000), QoS: 1, PacketID: 1}
+			packet := p.Append(nil, mqtt.V5)
+			for piece := range slices.Chunk(packet, 1000) {
+				r.wait(time.Second)
+				c.send(piece)
+			}
+			c.expectAck(mqtt.PUBACK, 1)
+			c.send(packet[:100])
+			r.wait(3 * time.Second)
+			c.expectDisconnect(mqtt.KeepAliveTimeout)
 		}},
 		{"MQTT-3.1.3-6", "an empty client ID is assigned a unique one", func(r *rig) {
 			first, second := r.connect("", persistent), r.connect("")

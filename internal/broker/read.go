@@ -17,8 +17,24 @@ func (c *conn) read() {
 	open := !c.closing
 	c.broker.mu.Unlock()
 	for open {
+		open = c.handleRead(c.fill())
+	}
+}
+
+// fill waits for a whole packet. A large one that is still arriving, over a
+// slow link, is not silence: its sender has no way to ping meanwhile.
+func (c *conn) fill() error {
+	const minProgressBytes = 1024
+	for {
+		before := c.reader.Buffered()
 		c.renewDeadline()
-		open = c.handleRead(c.reader.Fill())
+		err := c.reader.Fill()
+		if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if c.reader.Buffered() < before+minProgressBytes {
+			return errSilent
+		}
 	}
 }
 
@@ -33,9 +49,6 @@ func (c *conn) renewDeadline() {
 
 // handleRead handles all the packets of one read under one lock and in one commit.
 func (c *conn) handleRead(err error) (open bool) {
-	if err != nil && errors.Is(err, os.ErrDeadlineExceeded) {
-		err = errSilent
-	}
 	batch := c.broker.Begin()
 	packets := 0
 	for ; err == nil && !c.closing; packets++ {
