@@ -177,6 +177,7 @@ func TestRetentionGivesTheSpaceBack(t *testing.T) {
 	addOldRows(t, node)
 	before := node.Metric("holdfast_archive_size_bytes")
 	node.Reload("archive: {enabled: true, retention_days: 30}")
+	node.WaitMetric(5000, "holdfast_archive_rows_expired_total")
 	testenv.Eventually(t, "the files to shrink", func() bool { return node.Metric("holdfast_archive_size_bytes") < before/20 })
 	expectPayloads(t, node, "young")
 }

@@ -128,11 +128,9 @@ func TestRetentionDeletesOldRowsAndShrinksTheFile(t *testing.T) {
 	n.advance(47 * time.Hour)
 	n.config.RetentionDays = 2
 	n.start()
+	testenv.Eventually(t, "the old rows to be counted", func() bool { return n.counters.expired.Load() == old })
 	testenv.Eventually(t, "the files to shrink", func() bool { return fileBytes(n.Path) < before/10 })
 	n.expectPayloads("young")
-	if expired := n.counters.expired.Load(); expired != old {
-		t.Errorf("counted %d expired rows, want %d", expired, old)
-	}
 }
 
 func TestSnapshotWhileWriting(t *testing.T) {
