@@ -65,14 +65,18 @@ func Run(ctx context.Context, out, logOutput io.Writer) (err error) {
 	}
 	defer os.RemoveAll(dir)
 
-	upstream, err := start(ctx, filepath.Join(dir, "cloud.yaml"), fmt.Sprintf(upstreamConfig, usualOrFree("1884")), logOutput)
+	upstream, err := start(ctx, filepath.Join(dir, "cloud.yaml"), logOutput, func() string {
+		return fmt.Sprintf(upstreamConfig, usualOrFree("1884"))
+	})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, upstream.Stop()) }()
 	cloud, configFile := upstream.BrokerAddresses()[0], filepath.Join(dir, "holdfast.yaml")
 
-	bridge, err := start(ctx, configFile, fmt.Sprintf(bridgeConfig, usualOrFree("9883"), usualOrFree("1883"), cloud), logOutput)
+	bridge, err := start(ctx, configFile, logOutput, func() string {
+		return fmt.Sprintf(bridgeConfig, usualOrFree("9883"), usualOrFree("1883"), cloud)
+	})
 	if err != nil {
 		return err
 	}
@@ -96,11 +100,17 @@ func Run(ctx context.Context, out, logOutput io.Writer) (err error) {
 	return runTraffic(ctx, cloud, local, func() bool { return bridge.Level() == "full" }, out)
 }
 
-func start(ctx context.Context, file, content string, logOutput io.Writer) (*runtime.Runtime, error) {
-	if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
-		return nil, err
+// start tries again if it fails, since another program can take a port after it was found free.
+func start(ctx context.Context, file string, logOutput io.Writer, content func() string) (node *runtime.Runtime, err error) {
+	for range 3 {
+		if err = os.WriteFile(file, []byte(content()), 0o600); err != nil {
+			return nil, err
+		}
+		if node, err = runtime.Start(ctx, runtime.Options{ConfigFile: file, LogOutput: logOutput}); err == nil {
+			break
+		}
 	}
-	return runtime.Start(ctx, runtime.Options{ConfigFile: file, LogOutput: logOutput})
+	return node, err
 }
 
 // usualOrFree returns a loopback address with the given port, or with a free one if that is taken.
