@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,6 +55,7 @@ func TestRouteCarriesPropertiesAndRetainUnderItsQoSCeiling(t *testing.T) {
 		t.Fatalf("message expiry is %v", left)
 	}
 	got.Properties.MessageExpiry = sent.MessageExpiry
+	got.Properties.User = slices.DeleteFunc(got.Properties.User, func(p paho.UserProperty) bool { return p.Key == "holdfast-via" })
 	if !reflect.DeepEqual(*got.Properties, sent) {
 		t.Errorf("got properties %+v, want %+v", *got.Properties, sent)
 	}

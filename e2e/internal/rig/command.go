@@ -101,7 +101,7 @@ func Contains(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
-			t.Fatalf("want %q in:\n%s", part, text)
+			t.Fatalf("want %q in:\n%.4000s", part, text)
 		}
 	}
 }
