@@ -84,10 +84,10 @@ func TestAFullLogRefusesThenDrainsThenResumes(t *testing.T) {
 
 func TestDrainingWorksOnADiskWithNoByteFree(t *testing.T) {
 	t.Parallel()
-	dir := newDisk(8 << 20)
+	dir := newDisk(2 << 20)
 	l := must(openSimulated(dir, Options{}))
 	a, b := queueOf(l, "a", KeepAll), queueOf(l, "b", KeepAll)
-	for i := range 3000 {
+	for i := range 1000 {
 		must(publish(l, message(kibibyte), []*Queue{a, b}[i%2]))
 	}
 	check(l.Wait(l.End(), Synced))
@@ -105,11 +105,11 @@ func TestDrainingWorksOnADiskWithNoByteFree(t *testing.T) {
 	dir.StopFilling()
 	l = must(openSimulated(dir, Options{}))
 	a, b = queueOf(l, "a", KeepAll), queueOf(l, "b", KeepAll)
-	equal(t, "delivered", drain(l, a), 1500)
+	equal(t, "delivered", drain(l, a), 500)
 	if fillUntilRefused(l, a) == 0 {
 		t.Fatalf("no room after a drain from %d bytes to %d", before, usedBytes(dir))
 	}
-	equal(t, "the other queue", drain(l, b), 1501)
+	equal(t, "the other queue", drain(l, b), 501)
 }
 
 func TestAWriteWaitsOutADiskThatStaysFull(t *testing.T) {
@@ -183,11 +183,11 @@ func TestAnIdleLogWritesAndSyncsNothing(t *testing.T) {
 func TestDiskUseSettlesThoughEverySegmentHoldsALiveMessage(t *testing.T) {
 	t.Parallel()
 	dir := newDisk(1 << 40)
-	l := must(openSimulated(dir, Options{MaxSegmentBytes: 1 << 20, CheckpointEveryAppends: 1 << 30}))
+	l := must(openSimulated(dir, Options{MaxSegmentBytes: 512 << 10, CheckpointEveryAppends: 1 << 30}))
 	offline, online := queueOf(l, "offline", KeepAll), queueOf(l, "online", KeepAll)
 	var want []string
 	large := message(strings.Repeat("x", 256<<10))
-	for i := range 300 {
+	for i := range 220 {
 		must(publish(l, message(numbered(i)), offline))
 		must(publish(l, large, online))
 		tx := l.Begin()

@@ -35,11 +35,7 @@ var spareBlocks = sync.Pool{New: func() any { return new(block) }}
 func (b *block) end() uint64 { return b.first + uint64(b.count) }
 
 func (b *block) recycle() {
-	tags := b.tags
-	if len(tags) > 2 {
-		tags = nil
-	}
-	*b = block{tags: tags, slots: b.slots[:0], bodies: b.bodies[:0]}
+	*b = block{tags: b.tags, slots: b.slots[:0], bodies: b.bodies[:0]}
 	spareBlocks.Put(b)
 }
 

@@ -45,7 +45,7 @@ type Scratch struct {
 
 // Push adds an entry, whose index is above all others.
 func (l *List) Push(e *Entry, times Earliest) {
-	b := l.tailFor(e.Index)
+	b := l.tailFor(e)
 	b.open()
 	if e.Seq == 0 {
 		b.bodies = append(append(b.bodies, make([][]byte, b.count-len(b.bodies))...), e.Body)
@@ -56,11 +56,11 @@ func (l *List) Push(e *Entry, times Earliest) {
 	b.Include(times)
 }
 
-func (l *List) tailFor(index uint64) *block {
+func (l *List) tailFor(e *Entry) *block {
 	var spare []slot
 	if n := len(l.blocks); n > 0 {
 		tail := l.blocks[n-1]
-		if tail.count < BlockSlots && tail.end() == index {
+		if tail.count < BlockSlots && tail.end() == e.Index {
 			return tail
 		}
 		if n > 2 {
@@ -68,7 +68,10 @@ func (l *List) tailFor(index uint64) *block {
 		}
 	}
 	b := spareBlocks.Get().(*block)
-	b.first, b.Earliest = index, Never
+	b.first, b.Earliest = e.Index, Never
+	if len(b.tags) != 1 || b.tags[0] != e.Tag {
+		b.tags = nil // another queue's tags must not reach this one's checkpoint
+	}
 	if cap(spare) > cap(b.slots) {
 		b.slots = spare
 	}

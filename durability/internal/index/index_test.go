@@ -72,6 +72,18 @@ func TestALongListCostsAFewBytesPerEntry(t *testing.T) {
 	}
 }
 
+func TestARecycledBlockBringsNoTagsAlong(t *testing.T) {
+	for range 100 {
+		var earlier, list List
+		earlier.Push(&Entry{Index: 1, Seq: 1, Tag: "earlier"}, Earliest{})
+		earlier.Remove(1)
+		list.Push(&Entry{Index: 1, Seq: 2, Tag: "own"}, Earliest{})
+		if tags := list.Snapshot(nil)[0].Tags; !slices.Equal(tags, []string{"own"}) {
+			t.Fatalf("tags %q", tags)
+		}
+	}
+}
+
 func FuzzRestore(f *testing.F) {
 	f.Add(uint64(1), []byte{3, 1, 1, 10, 2, 0, 0, 0})
 	f.Fuzz(func(t *testing.T, first uint64, runs []byte) {
