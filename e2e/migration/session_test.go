@@ -95,6 +95,28 @@ func TestRetireDrainsBothWaysAndLeavesNothing(t *testing.T) {
 	})
 }
 
+// The link dies without a word while a backlog is draining. Taking that for
+// quiet would end the broker session with the rest of the backlog in it.
+func TestRetireDoesNotTakeADeadLinkForAnEmptyBacklog(t *testing.T) {
+	const count = 80
+	s := startSite(t, "receive_maximum: 2, keepalive: 2s", commands)
+	handler := s.handler()
+	s.proxy.Down()
+	s.publish(commandTopic, 0, count)
+	s.proxy.SetDelay(10 * time.Millisecond)
+	s.proxy.Up()
+	retired := make(chan rig.Result, 1)
+	go func() { retired <- s.Run("session", "retire", "cloud", "--yes") }()
+	s.WaitSession("cloud", "verifying")
+	s.proxy.Silence()
+	s.proxy.SetDelay(0)
+	s.proxy.Up()
+	if result := <-retired; result.Code != 0 {
+		t.Fatal(result.Output())
+	}
+	handler.ExpectAll(count)
+}
+
 func TestInterruptedRetireCarriesOn(t *testing.T) {
 	s := startSite(t, "unmatched_grace: 4m", commands)
 	handler := s.handler()

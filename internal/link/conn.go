@@ -45,6 +45,7 @@ type Conn struct {
 	output    output
 	exchanges exchanges
 	inbound   inbound
+	pings     pings
 }
 
 // control is the part of a session that differs between protocol versions.
@@ -68,6 +69,7 @@ func newConn(o Options, stream net.Conn, socket *socket) *Conn {
 		output:    output{wake: make(chan struct{}, 1), finished: make(chan struct{})},
 		exchanges: exchanges{open: map[uint16]exchange{}},
 		inbound:   inbound{unreleased: map[uint16]bool{}},
+		pings:     pings{changed: make(chan struct{})},
 	}
 	c.life, c.cancel = context.WithCancelCause(context.Background())
 	c.output.room.L = &c.mu

@@ -8,6 +8,52 @@ import (
 	"holdfast/internal/mqtt"
 )
 
+// pings pairs each PINGRESP with its PINGREQ, by counting. Conn.mu guards it.
+type pings struct {
+	sent, answered uint64
+	// changed is closed and replaced when answered grows.
+	changed chan struct{}
+}
+
+// Ping returns nil once the broker has answered a PINGREQ, and the handler has
+// had every delivery that came before the answer.
+func (c *Conn) Ping(ctx context.Context) error {
+	number := c.sendPing()
+	for {
+		c.mu.Lock()
+		now := c.pings
+		c.mu.Unlock()
+		if now.answered >= number {
+			return nil
+		}
+		select {
+		case <-now.changed:
+		case <-c.life.Done():
+			return c.Err()
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (c *Conn) sendPing() (number uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.output.sealed {
+		c.output.bytes = mqtt.AppendPing(c.output.bytes, mqtt.PINGREQ)
+		c.output.flush()
+	}
+	c.pings.sent++
+	return c.pings.sent
+}
+
+func (c *Conn) answerPings(count uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.pings.changed)
+	c.pings.answered, c.pings.changed = min(c.pings.answered+count, c.pings.sent), make(chan struct{})
+}
+
 // keepAlive pings when either direction has been quiet for most of the
 // interval, and ends the connection if a ping is followed by an interval of
 // silence. Any byte counts as an answer, since on a slow link the PINGRESP can
@@ -35,7 +81,7 @@ func (c *Conn) keepAlive(ctx context.Context) {
 		}
 		if !unanswered && now-min(heard, wrote) >= interval*5/8 {
 			pinged = now
-			_ = c.enqueue(mqtt.AppendPing(nil, mqtt.PINGREQ), false) // it fails only once the connection is ending
+			c.sendPing()
 		}
 	}
 }

@@ -18,6 +18,7 @@ type batch struct {
 	deliveries []Delivery
 	ids        []uint32 // backs every Delivery.SubscriptionIDs
 	confirms   []outbox.Confirm
+	pingresps  uint64
 }
 
 func (c *Conn) readLoop() {
@@ -43,6 +44,9 @@ func (c *Conn) readBatch(b *batch) error {
 	c.confirm(b.confirms)
 	if len(b.deliveries) > 0 && c.handler != nil && !c.leaving.Load() {
 		c.handler(b.deliveries)
+	}
+	if b.pingresps > 0 {
+		c.answerPings(b.pingresps)
 	}
 	clear(b.deliveries) // they would keep a large buffer alive
 	*b = batch{deliveries: b.deliveries[:0], ids: b.ids[:0], publish: mqtt.Publish{SubscriptionIDs: b.publish.SubscriptionIDs}}
@@ -71,6 +75,7 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 	case mqtt.SUBACK, mqtt.UNSUBACK:
 		return c.onSuback(frame)
 	case mqtt.PINGRESP:
+		b.pingresps++
 		return c.decoder.Ping(frame)
 	case mqtt.DISCONNECT:
 		goodbye, err := c.decoder.Disconnect(frame)

@@ -287,6 +287,27 @@ func TestKeepAliveTakesAnyTrafficAsAnAnswer(t *testing.T) {
 	})
 }
 
+func TestPingIsAnsweredOnlyByItsOwnPingresp(t *testing.T) {
+	c, broker := scripted(t, Options{}, mqtt.Properties{})
+	impatient, cancel := context.WithCancel(t.Context())
+	cancel()
+	if c.Ping(impatient) == nil {
+		t.Fatal("a ping succeeded without an answer")
+	}
+	answered := make(chan error, 1)
+	go func() { answered <- c.Ping(t.Context()) }()
+	broker.expect(mqtt.PINGREQ)
+	broker.expect(mqtt.PINGREQ)
+	c.answerPings(1)
+	select {
+	case <-answered:
+		t.Fatal("the answer to an earlier ping was taken for this one's")
+	case <-time.After(20 * time.Millisecond):
+	}
+	_, err := broker.Write(mqtt.AppendPing(nil, mqtt.PINGRESP))
+	must(t, errors.Join(err, receive(t, answered)))
+}
+
 func TestErrorsDoNotShowTheURLsSecrets(t *testing.T) {
 	t.Parallel()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -176,6 +176,21 @@ func (c *connection) unsubscribe(ctx context.Context, filters []string) []machin
 
 var errNoAnswer = errors.New("the broker did not answer in time")
 
+func (c *connection) requestTimeout() time.Duration {
+	return min(max(c.session.settings.Load().ReconcileTimeout, time.Second), maxRequestTimeout)
+}
+
+// ping reports whether the broker answers, and fails the connection if not.
+func (c *connection) ping(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeoutCause(ctx, c.requestTimeout(), errNoAnswer)
+	defer cancel()
+	err := c.mqtt.Ping(ctx)
+	if err != nil {
+		c.fail(err)
+	}
+	return err == nil
+}
+
 // request sends a packet per filter, many at a time: one Subscription
 // Identifier covers a whole SUBSCRIBE, and a round trip each would be slow.
 func request[Filter string | machine.Subscription](
@@ -183,7 +198,7 @@ func request[Filter string | machine.Subscription](
 ) []machine.Answer {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	timeout := min(max(c.session.settings.Load().ReconcileTimeout, time.Second), maxRequestTimeout)
+	timeout := c.requestTimeout()
 	answers := make([]machine.Answer, len(filters))
 	var next atomic.Int64
 	var senders sync.WaitGroup

@@ -81,6 +81,10 @@ func (s *session) perform(ctx context.Context, action machine.Action) {
 		s.tell(func(m *machine.Machine, now time.Time) { m.Unsubscribed(now, a, answers) })
 	case machine.SendMarker:
 		s.sendMarker(ctx, a)
+	case machine.Probe:
+		if s.conn.ping(ctx) {
+			s.tell(func(m *machine.Machine, _ time.Time) { m.Probed(a) })
+		}
 	case machine.Hangup:
 		s.hangUp()
 	case machine.AbandonOutbox:

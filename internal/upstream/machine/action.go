@@ -58,6 +58,9 @@ type Answer struct {
 // SendMarker publishes a barrier marker. Result: MarkerSent.
 type SendMarker struct{ Topic, Nonce string }
 
+// Probe makes a round trip to the broker, which begins no earlier than At. Result: Probed.
+type Probe struct{ At time.Time }
+
 // Hangup acknowledges what is in hand, then disconnects. Result: Disconnected.
 type Hangup struct{}
 
@@ -75,5 +78,6 @@ func (Serve) action()         {}
 func (Subscribe) action()     {}
 func (Unsubscribe) action()   {}
 func (SendMarker) action()    {}
+func (Probe) action()         {}
 func (Hangup) action()        {}
 func (AbandonOutbox) action() {}

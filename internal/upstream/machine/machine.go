@@ -163,7 +163,7 @@ func (m *Machine) Next(now time.Time) Action {
 	default:
 		// Subscribing comes before unsubscribing, so that replacing a filter leaves no gap.
 		// Polls and retries of the store come last, so that a hung one starves nothing.
-		steps = append(steps, m.loadFirst, m.saveFirst, m.advanceTask, m.connect, m.subscribe, m.unsubscribe, m.migrate, m.sendMarker, m.save, m.load)
+		steps = append(steps, m.loadFirst, m.saveFirst, m.probe, m.advanceTask, m.connect, m.subscribe, m.unsubscribe, m.migrate, m.sendMarker, m.save, m.load)
 	}
 	for _, step := range steps {
 		if action := step(now); action != nil {

@@ -139,6 +139,17 @@ func TestSilenceWhileWeStallProvesNothing(t *testing.T) {
 	w.reach(StateFull)
 }
 
+func TestSilenceOfADeadLinkProvesNothing(t *testing.T) {
+	w := running(t, commands)
+	w.setPolicy(classify.Drain)
+	w.want()
+	w.reach(StateVerifying)
+	w.silent = true
+	w.replay()
+	w.reach(StateFull)
+	w.expect(len(w.routed) == 1, "the replay to come before full")
+}
+
 func TestStoreOutageStopsARemoval(t *testing.T) {
 	w := running(t, commands)
 	w.storeDown = true

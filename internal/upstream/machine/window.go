@@ -22,10 +22,12 @@ type Traffic struct {
 // barrier marker can end early.
 type window struct {
 	opened, quietSince time.Time
-	filters            []string
-	nonce              string
-	markerAt           time.Time
-	proven             bool
+	// probedAt is when the last answered probe began.
+	probedAt time.Time
+	filters  []string
+	nonce    string
+	markerAt time.Time
+	proven   bool
 }
 
 type barrier struct {
@@ -67,7 +69,26 @@ func (m *Machine) end(w *window) time.Time { return w.quietSince.Add(m.settings.
 
 func (m *Machine) passed(w *window, now time.Time) bool {
 	m.due(now.Add(sampleInterval), now)
-	return w.proven || m.due(m.end(w), now)
+	return w.proven || m.due(m.end(w), now) && !w.probedAt.Before(m.end(w))
+}
+
+// probe asks for a sign of life at the end of a window. A dead link is silent
+// too, and so is any link to a process that was frozen.
+func (m *Machine) probe(now time.Time) Action {
+	for _, w := range m.windows() {
+		if m.live() && !w.proven && m.due(m.end(w), now) && w.probedAt.Before(m.end(w)) {
+			return Probe{At: now}
+		}
+	}
+	return nil
+}
+
+// Probed reports that Probe was answered, and all that came before the answer
+// is handled. Without an answer the driver ends the connection instead.
+func (m *Machine) Probed(probe Probe) {
+	for _, w := range m.windows() {
+		w.probedAt = probe.At
+	}
 }
 
 // barrierInUse is the barrier topic while a window is open. It is subscribed to

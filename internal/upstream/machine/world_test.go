@@ -65,6 +65,8 @@ type world struct {
 	brokerDown, hangsUpOnUnsubscribe bool
 	subackCodes                      map[string]byte
 
+	// silent means that the link has died, which only a request can show.
+	silent             bool
 	connected, reading bool
 	traffic            Traffic
 	routed, parked     []string
@@ -146,7 +148,7 @@ func (w *world) send(topic string) { w.publish(router.Message{Topic: topic, QoS:
 
 // deliver hands the reader the oldest queued message, as the driver's intake would.
 func (w *world) deliver() bool {
-	if !w.reading || len(w.queue) == 0 {
+	if !w.reading || w.silent || len(w.queue) == 0 {
 		return false
 	}
 	next := w.queue[0]
@@ -327,6 +329,13 @@ func (w *world) performOnBroker(action Action) {
 	case Hangup:
 		w.dropConnection()
 		w.m.Disconnected(w.now, nil)
+	case Probe:
+		if w.silent {
+			w.silent = false
+			w.dropConnection()
+		} else if w.connected {
+			w.m.Probed(a)
+		}
 	case SendMarker:
 		if w.connected {
 			w.publish(*classify.Marker(a.Topic, a.Nonce))
