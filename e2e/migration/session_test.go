@@ -75,6 +75,27 @@ func TestVerifyAndResetUnderLiveTraffic(t *testing.T) {
 	}
 }
 
+func TestResetLosesNothingThatWasQueuedBehindTheMarker(t *testing.T) {
+	const ahead, count = 40, 80
+	s := startSite(t, "receive_maximum: 1, unmatched_grace: 4m, "+barrier, commands)
+	handler := s.handler()
+	marker := rig.Connect(t, s.upstream.Address, rig.ClientOptions{ID: "watcher"}).Subscribe("holdfast/edge-1/barrier", 1)
+	s.proxy.Down()
+	s.publish(commandTopic, 0, ahead)
+	s.proxy.SetDelay(25 * time.Millisecond)
+	s.proxy.Up()
+	reset := make(chan rig.Result, 1)
+	go func() { reset <- s.Run("session", "reset", "cloud", "--yes") }()
+	marker.WaitMessages(1)
+	s.proxy.SetDelay(time.Second) // the gap cannot begin before these are published
+	s.publish(commandTopic, ahead, count)
+	s.proxy.SetDelay(0)
+	if result := <-reset; result.Code != 0 {
+		t.Fatal(result.Output())
+	}
+	handler.ExpectAll(count)
+}
+
 func TestRetireDrainsBothWaysAndLeavesNothing(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		s := startSite(t, protocol+", "+exclusive, commands, uplink)

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"reflect"
@@ -109,6 +110,8 @@ func (m *Machine) unsaved() bool {
 	b.stale = false
 	return false
 }
+
+func (m *Machine) storeErr() error { return cmp.Or(m.book.saveErr, m.book.loadErr) }
 
 // saveFirst is save while the store is healthy.
 func (m *Machine) saveFirst(now time.Time) Action {

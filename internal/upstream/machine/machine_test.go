@@ -313,6 +313,53 @@ func TestResetTaskStopsLiveTrafficBeforeTheCleanStart(t *testing.T) {
 	w.expect(len(w.record.Filters) == 1 && w.state() == StateFull && w.m.Counters().SessionsLost == 0, "no tombstone and no lost session")
 }
 
+func TestResetTaskDrainsWhatIsQueuedBehindTheMarker(t *testing.T) {
+	w := newWorld(t, telemetry)
+	w.settings.BarrierTopic = barrierTopic
+	w.crash()
+	w.reach(StateFull)
+	task, _ := w.begin(Reset)
+	w.run(time.Minute, func() bool { return len(w.queue) > 0 })
+	w.send("t/1")
+	for w.deliver(); !task.Done; w.step() { // the broker is slow with the next one
+		if w.m.conn != nil && w.m.conn.number > 1 {
+			w.deliver()
+		}
+	}
+	w.expect(task.Err == nil && len(w.routed) == 1 && task.Gap < grace, "the message from before the gap, and a short gap")
+}
+
+func TestResetTaskNeedsTheStore(t *testing.T) {
+	w := running(t, telemetry)
+	task := w.command(Reset, func() { w.storeDown = true })
+	w.expect(errors.Is(task.Err, errInjected) && w.subscribed(telemetry), "no clean start")
+	_, err := w.begin(Retire)
+	w.expect(errors.Is(err, errInjected), "a refusal at once")
+}
+
+func TestTasksEndFiltersThatTheBrokerWillNotUnsubscribe(t *testing.T) {
+	for _, kind := range []Kind{Reset, Retire} {
+		w := pinned(t, classify.Hold)
+		w.settings.BarrierTopic, w.refusesUnsubscribe = barrierTopic, true
+		w.crash()
+		task := w.command(kind, func() {})
+		w.expect(task.Err == nil && len(w.routed) == 1 && !w.subscribed(commands), "a drained and ended session")
+	}
+}
+
+func TestRetireTaskWatchesAgainAfterALateReplay(t *testing.T) {
+	w := running(t, commands)
+	w.traffic.Queued = 1
+	task, _ := w.begin(Retire)
+	w.run(time.Hour, func() bool { return task.in(emptying) })
+	w.replay()
+	w.traffic.Queued = 0
+	w.runFor(grace / 2)
+	w.expect(w.session && !task.Done, "a new window")
+	w.runFor(grace)
+	w.expect(task.Done && task.Err == nil, "the task to finish")
+}
+
 func TestRetireTaskWaitsForTheOutbox(t *testing.T) {
 	w := pinned(t, classify.Hold)
 	w.traffic.Queued = 100

@@ -11,7 +11,7 @@ import (
 //
 //	drain:  draining
 //	verify: watching
-//	reset:  watching -> [unsubscribing, if still flowing] -> cleaning -> resubscribing
+//	reset:  watching -> [unsubscribing, unless quiet] -> cleaning -> resubscribing
 //	retire: unsubscribing -> emptying -> ending -> removing
 func (m *Machine) work(now time.Time) Action {
 	t := m.task
@@ -23,7 +23,7 @@ func (m *Machine) work(now time.Time) Action {
 	case watching:
 		m.watchBacklog(now)
 	case unsubscribing:
-		if m.reconciled() && m.migrated() {
+		if m.reconciled() && (m.migrated() || m.quietDespiteRefusals(now)) {
 			m.afterDrain(now)
 		}
 	case resubscribing:
@@ -51,6 +51,26 @@ func (m *Machine) reconciled() bool {
 
 func (m *Machine) migrated() bool { return len(m.book.record.InState(ledger.Retiring)) == 0 }
 
+// removing reports whether a retiring filter can still be expected to retire.
+func (m *Machine) removing() bool {
+	return slices.ContainsFunc(m.book.record.InState(ledger.Retiring), func(filter string) bool {
+		return m.unsubscribing[filter] == nil || m.unsubscribing[filter].refusals == 0
+	})
+}
+
+// quietDespiteRefusals settles for a quiet window where the broker refuses
+// UNSUBSCRIBE, since only the clean start can remove such a filter.
+func (m *Machine) quietDespiteRefusals(now time.Time) bool {
+	t := m.task
+	switch {
+	case m.removing():
+		t.window = nil
+	case t.window == nil:
+		t.window = m.openWindow(now)
+	}
+	return t.window != nil && m.passed(t.window, now)
+}
+
 func (m *Machine) watchBacklog(now time.Time) {
 	t := m.task
 	if t.window == nil {
@@ -76,8 +96,9 @@ func (m *Machine) watchBacklog(now time.Time) {
 	switch {
 	case t.Kind == Verify:
 		m.finishTask(nil)
-	case t.Backlog == Flowing:
-		// Live traffic cannot be told from a backlog, so it has to be stopped at the broker.
+	case t.Backlog != Quiet:
+		// Live traffic cannot be told from a backlog, so it has to be stopped at the
+		// broker. A marker says nothing of what was queued behind it.
 		t.GapStart = now
 		m.enter(now, unsubscribing)
 	default:
@@ -89,6 +110,10 @@ func (m *Machine) watchBacklog(now time.Time) {
 func (m *Machine) afterDrain(now time.Time) {
 	if m.task.Kind == Retire {
 		m.enter(now, emptying)
+		return
+	}
+	if err := m.storeErr(); err != nil {
+		m.finishTask(needsStore(err))
 		return
 	}
 	m.enter(now, cleaning)
@@ -121,6 +146,8 @@ func (m *Machine) emptyOutbox(now time.Time) Action {
 		return Hangup{}
 	case t.Abandon:
 		return AbandonOutbox{}
+	case m.removing() && !m.settings.Ephemeral: // a late replay has shown that the backlog goes on
+		m.enter(now, unsubscribing)
 	case m.traffic.Queued == 0 || m.retired:
 		m.afterOutbox(now)
 	}

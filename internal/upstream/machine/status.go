@@ -80,10 +80,7 @@ func (m *Machine) tombstonesOwed() bool {
 
 // Trouble returns why the session is not simply running, and what to do about it.
 func (m *Machine) Trouble() (reason, advice string) {
-	storeErr := m.book.saveErr
-	if storeErr == nil {
-		storeErr = m.book.loadErr
-	}
+	storeErr := m.storeErr()
 	switch {
 	case m.halt != nil:
 		return m.halt.reason, m.halt.advice(m.settings.Name)

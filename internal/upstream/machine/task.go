@@ -154,8 +154,15 @@ func (m *Machine) refuse(t *Task) error {
 		return ErrPinned
 	case m.settings.Ephemeral && t.Kind == Reset:
 		return errors.New("the session is ephemeral, so each connection already starts clean")
+	case m.storeErr() != nil && (t.Kind == Reset || t.Kind == Retire):
+		return needsStore(m.storeErr())
 	}
 	return nil
+}
+
+// needsStore refuses a clean start, after which no filter could be recorded and so none subscribed.
+func needsStore(err error) error {
+	return fmt.Errorf("the broker session was left as it is; run this again once the ledger works: %w", err)
 }
 
 // Cancel interrupts a task, unless it is over.

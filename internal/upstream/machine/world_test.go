@@ -63,6 +63,7 @@ type world struct {
 	queue                            []queued
 	identifiers, copyPerFilter       bool
 	brokerDown, hangsUpOnUnsubscribe bool
+	refusesUnsubscribe               bool
 	subackCodes                      map[string]byte
 
 	// silent means that the link has died, which only a request can show.
@@ -389,6 +390,9 @@ func (w *world) unsubscribe(filter string) Answer {
 	}
 	if !w.connected {
 		return Answer{Err: errInjected}
+	}
+	if w.refusesUnsubscribe {
+		return Answer{Code: 0x87}
 	}
 	if _, had := w.subscriptions[filter]; !had {
 		return Answer{Code: 0x11}
