@@ -3,6 +3,7 @@ package segment
 import (
 	"cmp"
 	"errors"
+	"io/fs"
 	"slices"
 
 	"holdfast/durability/internal/record"
@@ -98,6 +99,9 @@ func (s *Store) Compact(usages []Usage, live func(seq uint64) bool) error {
 
 func (s *Store) copyLive(source *Segment, d *Draft, live func(seq uint64) bool) error {
 	file, err := s.dir.Open(Name(source.Number))
+	if errors.Is(err, fs.ErrNotExist) {
+		s.report(source, &record.Frame{}, reasonMissing)
+	}
 	if err != nil {
 		return err
 	}
@@ -106,10 +110,10 @@ func (s *Store) copyLive(source *Segment, d *Draft, live func(seq uint64) bool) 
 	for d.err == nil && scan.Next() {
 		switch {
 		case scan.Kind == record.Damaged:
-			s.report(source, &scan.Frame)
+			s.report(source, &scan.Frame, reasonChecksum)
 		case scan.Kind != record.Message || !live(scan.Seq()):
 		case scan.Decode(&r) != nil:
-			s.report(source, &scan.Frame)
+			s.report(source, &scan.Frame, reasonChecksum)
 		default:
 			r.Targets, r.SetsRetained = r.Targets[:0], false // the checkpoint has both
 			d.Add(&r)

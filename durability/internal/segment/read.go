@@ -65,6 +65,7 @@ func (s *Store) open(seq uint64) (segment *Segment, file vfs.File, beforeSeq uin
 	s.mu.Unlock()
 	if segment != nil {
 		if file, err = s.dir.Open(Name(segment.Number)); errors.Is(err, fs.ErrNotExist) {
+			s.report(segment, &record.Frame{}, reasonMissing)
 			err = nil
 		}
 	}
@@ -77,7 +78,7 @@ func (s *Store) readFrom(segment *Segment, file vfs.File, wants []Want, arena []
 	var nextMark int64
 	for len(wants) > 0 && scan.Next() {
 		if scan.Kind == record.Damaged {
-			s.report(segment, &scan.Frame)
+			s.report(segment, &scan.Frame, reasonChecksum)
 		}
 		if scan.Kind != record.Message {
 			continue
@@ -120,8 +121,8 @@ func (s *Segment) addMark(m mark) (nextOffset int64) {
 	return s.marks[len(s.marks)-1].offset + markEveryBytes
 }
 
-func (s *Store) report(segment *Segment, frame *record.Frame) {
-	if s.Salvaging {
+func (s *Store) report(segment *Segment, frame *record.Frame, reason string) {
+	if s.Salvaging || segment.removing.Load() {
 		return
 	}
 	segment.mu.Lock()
@@ -132,7 +133,7 @@ func (s *Store) report(segment *Segment, frame *record.Frame) {
 	segment.reported[frame.Offset] = true
 	segment.mu.Unlock()
 	if !known {
-		s.onDamage(Damage{Name(segment.Number), frame.Offset, frame.End - frame.Offset, reasonChecksum})
+		s.onDamage(Damage{Name(segment.Number), frame.Offset, frame.End - frame.Offset, reason})
 	}
 }
 

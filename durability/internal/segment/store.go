@@ -46,6 +46,8 @@ type Segment struct {
 	FirstSeq        uint64
 	Codec           record.Codec
 	bytes           atomic.Int64
+	// removing tells a late reader that the file's absence is no damage.
+	removing atomic.Bool
 	// compactedLiveBytes is the estimate of its live messages when this process compacted it.
 	compactedLiveBytes int64
 
@@ -129,6 +131,7 @@ func (s *Store) replace(old []*Segment, with ...*Segment) {
 
 // Remove deletes a segment that nothing needs.
 func (s *Store) Remove(segment *Segment) error {
+	segment.removing.Store(true)
 	if err := removeIfPresent(s.dir, Name(segment.Number)); err != nil {
 		return err
 	}

@@ -49,7 +49,8 @@ func (w *Writer) writeCommits(batch []byte) error {
 	for gathered < len(batch) {
 		length, last, lastSeq := record.NextCommit(batch[gathered:])
 		overflows := w.active.Bytes()+int64(gathered+length) > w.store.budget.SegmentBytes()
-		if last == record.Cut || overflows && !w.blank {
+		// A blank segment serves a Cut as it is, or each retry of a checkpoint would leave one behind.
+		if (last == record.Cut || overflows) && !w.blank {
 			if err := w.write(batch[:gathered]); err != nil {
 				return err
 			}
@@ -190,12 +191,22 @@ func (w *Writer) syncFiles(sealed []vfs.File, active vfs.File) (err error) {
 		err = errors.Join(err, file.Close())
 	}
 	if err == nil && len(sealed) > 0 {
-		err = w.timed(w.store.dir.Sync)
+		err = w.syncNames()
 	}
 	if err != nil {
 		return err
 	}
 	return w.timed(active.Sync)
+}
+
+// syncNames waits for a file descriptor. Without one no fsync was tried, so none is repeated.
+func (w *Writer) syncNames() error {
+	for {
+		if err := w.timed(w.store.dir.Sync); !vfs.IsOutOfDescriptors(err) || w.impatient.Load() {
+			return err
+		}
+		time.Sleep(starvedRetryDelay)
+	}
 }
 
 func (w *Writer) timed(sync func() error) error {
