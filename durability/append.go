@@ -36,7 +36,7 @@ func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
 	}
 	tx.push(m, to)
 	if retain {
-		l.retained.set(m)
+		tx.setRetained(m)
 	}
 	if durable || logRetained {
 		r.Message = *m

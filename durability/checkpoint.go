@@ -16,6 +16,8 @@ type growth struct {
 	// keptBytes are the logged bytes that were queued messages. releasedBytes are
 	// those of the entries that left; a message in several queues counts several times.
 	keptBytes, releasedBytes int64
+	// shrunkBytes is what retained values and attributes have given up, which the checkpoint may still hold.
+	shrunkBytes int64
 	// costBytes is the work of the last checkpoint, as a number of bytes to write.
 	costBytes int64
 }
@@ -25,7 +27,7 @@ const entryCostBytes = 16
 
 // reclaimableBytes is the most that a checkpoint could free beyond what the last did.
 func (g *growth) reclaimableBytes() int64 {
-	return g.releasedBytes + max(0, g.loggedBytes-g.keptBytes)
+	return g.releasedBytes + g.shrunkBytes + max(0, g.loggedBytes-g.keptBytes)
 }
 
 // checkpoint saves the state so that replay can start from here, and deletes the
@@ -69,7 +71,7 @@ func (l *Log) checkpointed(covered growth, costBytes int64) {
 	l.growth = growth{
 		appends: g.appends - covered.appends, loggedBytes: g.loggedBytes - covered.loggedBytes,
 		keptBytes: g.keptBytes - covered.keptBytes, releasedBytes: g.releasedBytes - covered.releasedBytes,
-		costBytes: costBytes,
+		shrunkBytes: g.shrunkBytes - covered.shrunkBytes, costBytes: costBytes,
 	}
 	l.counters.earlierAppends += covered.appends
 	l.counters.checkpoints.Add(1)

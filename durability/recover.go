@@ -16,6 +16,8 @@ type recovery struct {
 	layout  *segment.Layout
 	report  Report
 	appends uint64
+	// checkpointedStateBytes is the retained values and attributes that the checkpoint has.
+	checkpointedStateBytes int64
 
 	// lost counts the entries that each queue should have, and no record supplied.
 	lost map[*Queue]int
@@ -65,7 +67,7 @@ func (r *recovery) replayCheckpoint() (err error) {
 	if err == nil {
 		err = r.replay(r.layout.Checkpoint, changesState)
 	}
-	r.appends = 0
+	r.appends, r.checkpointedStateBytes = 0, r.log.retained.bytes+r.log.attributeBytes()
 	return err
 }
 

@@ -71,8 +71,14 @@ func (tx *Tx) Retained(filter string, yield func(*router.Message) bool) {
 
 // ClearRetained removes a topic's retained value, if it has one.
 func (tx *Tx) ClearRetained(topic string) {
-	if tx.log.retained.has(topic) {
-		tx.change(&record.Record{Kind: record.Retain, Message: router.Message{Topic: topic}}, tx.log.logsRetained())
+	_ = tx.Append(&router.Message{Topic: topic}, nil, true) // clearing is never refused
+}
+
+func (tx *Tx) setRetained(m *router.Message) {
+	l := tx.log
+	before := l.retained.bytes
+	if l.retained.set(m); l.logsRetained() {
+		l.growth.shrunkBytes += max(0, before-l.retained.bytes)
 	}
 }
 

@@ -130,3 +130,12 @@ func (s *state) drop(q *Queue) {
 	q.length.Store(0)
 	q.bytes.Store(0)
 }
+
+func (s *state) attributeBytes() (total int64) {
+	for _, q := range s.byID {
+		for key, value := range q.attributes {
+			total += int64(len(key) + len(value))
+		}
+	}
+	return total
+}

@@ -112,7 +112,17 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	if q.usedLog {
 		tx.log.growth.releasedBytes += record.Binary.StoredBytes(q.length.Load(), q.Bytes())
 	}
+	for key := range q.attributes {
+		tx.releaseAttribute(q, key)
+	}
 	tx.changeQueue(q, &record.Record{Kind: record.Drop})
+}
+
+// releaseAttribute notes that a checkpoint would free the space of an attribute that is about to go.
+func (tx *Tx) releaseAttribute(q *Queue, key string) {
+	if q.keep != KeepNothing {
+		tx.log.growth.shrunkBytes += int64(len(key) + len(q.attributes[key]))
+	}
 }
 
 // SetKeep changes what survives of a queue, including what it already holds.
@@ -139,6 +149,9 @@ func (tx *Tx) SetKeep(q *Queue, keep Keep) {
 // Put sets an attribute: small state that is kept with the queue. It always has room.
 func (tx *Tx) Put(q *Queue, key string, value []byte) {
 	if old, ok := q.attributes[key]; !ok || !bytes.Equal(old, value) {
+		if len(value) < len(old) {
+			tx.releaseAttribute(q, key)
+		}
 		tx.changeQueue(q, &record.Record{Kind: record.Put, Name: key, Value: value})
 	}
 }
@@ -146,6 +159,7 @@ func (tx *Tx) Put(q *Queue, key string, value []byte) {
 // Delete removes an attribute, if the queue has it.
 func (tx *Tx) Delete(q *Queue, key string) {
 	if _, ok := q.attributes[key]; ok {
+		tx.releaseAttribute(q, key)
 		tx.changeQueue(q, &record.Record{Kind: record.Delete, Name: key})
 	}
 }

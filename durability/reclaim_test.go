@@ -1,0 +1,60 @@
+package durability
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"holdfast/durability/internal/faultfs"
+	"holdfast/router"
+)
+
+func retain(l *Log, topic int, payload string) error {
+	_, err := publish(l, &router.Message{Topic: fmt.Sprint(topic), Payload: []byte(payload), Retain: true})
+	return err
+}
+
+func TestStateThatShrinksGivesAFullLogItsRoomBack(t *testing.T) {
+	t.Parallel()
+	large := strings.Repeat(kibibyte, 32)
+	put := func(l *Log, at int) error {
+		tx := l.Begin()
+		defer tx.Commit()
+		if !tx.HasRoom(len(large)) {
+			return ErrFull
+		}
+		tx.Put(tx.CreateQueue(fmt.Sprint(at), KeepAttributes), "will", []byte(large))
+		return nil
+	}
+	keep := func(l *Log, at int) error { return retain(l, at, large) }
+	for name, c := range map[string]struct {
+		grow   func(*Log, int) error
+		shrink func(*Tx, string)
+	}{
+		"retained values expire":      {keep, func(tx *Tx, at string) { tx.ClearRetained(at) }},
+		"retained values are cleared": {keep, func(tx *Tx, at string) { check(tx.Append(&router.Message{Topic: at}, nil, true)) }},
+		"attributes are deleted":      {put, func(tx *Tx, at string) { tx.Delete(tx.CreateQueue(at, KeepAll), "will") }},
+		"queues are deleted":          {put, func(tx *Tx, at string) { tx.DeleteQueue(tx.CreateQueue(at, KeepAll)) }},
+	} {
+		dir := newDisk(1 << 40)
+		l := must(openSimulated(dir, Options{MaxDiskBytes: 4 << 20}))
+		count := 0
+		for ; c.grow(l, count) == nil; count++ {
+			check(l.Wait(l.End(), Synced))
+			check(l.keep())
+		}
+		check(l.keep())
+		tx := l.Begin()
+		for at := range count {
+			c.shrink(tx, fmt.Sprint(at))
+		}
+		check(l.Wait(tx.Commit(), Synced))
+		copied := diskWith(filesOf(dir))
+		for dir, l := range map[*faultfs.Dir]*Log{dir: l, copied: must(openSimulated(copied, l.options))} {
+			check(l.keep())
+			if err := c.grow(l, 0); err != nil || usedBytes(dir) > 64<<10 {
+				t.Errorf("%s (restarted: %v): %v, with %d bytes on disk", name, dir == copied, err, usedBytes(dir))
+			}
+		}
+	}
+}
