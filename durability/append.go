@@ -67,6 +67,7 @@ func (tx *Tx) push(m *router.Message, to []Target) {
 		entry := index.Entry{Index: q.next.Load(), Size: size, Tag: target.Tag}
 		if q.keep == KeepAll {
 			entry.Seq = r.Seq
+			tx.log.growth.entries++
 			r.Targets = append(r.Targets, record.Target{Queue: q.id, Index: entry.Index, Tag: target.Tag})
 		} else {
 			if body == nil {

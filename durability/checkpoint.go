@@ -18,12 +18,17 @@ type growth struct {
 	keptBytes, releasedBytes int64
 	// shrunkBytes is what retained values and attributes have given up, which the checkpoint may still hold.
 	shrunkBytes int64
+	// entries is how many more the queues have in the log. It can be negative.
+	entries int64
 	// costBytes is the work of the last checkpoint, as a number of bytes to write.
 	costBytes int64
 }
 
 // entryCostBytes is the work of finding one entry's segment, as a number of bytes to write.
 const entryCostBytes = 16
+
+// entryBytes is about what an entry unlike its neighbours takes in a checkpoint, in both copies.
+const entryBytes = 12
 
 // reclaimableBytes is the most that a checkpoint could free beyond what the last did.
 func (g *growth) reclaimableBytes() int64 {
@@ -71,7 +76,8 @@ func (l *Log) checkpointed(covered growth, costBytes int64) {
 	l.growth = growth{
 		appends: g.appends - covered.appends, loggedBytes: g.loggedBytes - covered.loggedBytes,
 		keptBytes: g.keptBytes - covered.keptBytes, releasedBytes: g.releasedBytes - covered.releasedBytes,
-		shrunkBytes: g.shrunkBytes - covered.shrunkBytes, costBytes: costBytes,
+		shrunkBytes: g.shrunkBytes - covered.shrunkBytes, entries: g.entries - covered.entries,
+		costBytes: costBytes,
 	}
 	l.counters.earlierAppends += covered.appends
 	l.counters.checkpoints.Add(1)

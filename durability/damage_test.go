@@ -93,6 +93,23 @@ func TestNoChangedByteGoesUnnoticed(t *testing.T) {
 	})
 }
 
+func TestAChangedByteInAYoungLogCostsAtMostOneMessage(t *testing.T) {
+	t.Parallel()
+	for _, keep := range []Keep{KeepAll, KeepNothing} {
+		original := newDisk(1 << 30)
+		l := must(openSimulated(original, Options{}))
+		tx := l.Begin()
+		tx.SetKeep(tx.CreateQueue("q", keep), KeepAll)
+		tx.Commit()
+		want, files := fillSynced(l, 0, 3), filesOf(original)
+		for offset := range len(files[segment.Name(1)]) {
+			dir := diskWith(files)
+			dir.Edit(segment.Name(1), func(b []byte) []byte { b[offset] ^= 1; return b })
+			checkDamageIsContained(t, dir, segment.Name(1), int64(offset), want)
+		}
+	}
+}
+
 func checkDamageIsContained(t *testing.T, dir *faultfs.Dir, name string, offset int64, want []string) {
 	where, before := fmt.Sprintf("%s at %d", name, offset), filesOf(dir)
 	l, err := openSimulated(dir, Options{})
@@ -111,8 +128,7 @@ func checkDamageIsContained(t *testing.T, dir *faultfs.Dir, name string, offset 
 	lost := int(l.Stats().LostMessages)
 	check(l.Close())
 	got := payloads(queueOf(must(openSimulated(dir, Options{})), "q", KeepAll))
-	// A checkpoint's index has the three oldest in one record.
-	if len(got) < len(want)-1 && (name != segment.CheckpointName || !slices.Equal(got, want[3:])) {
+	if len(got) < len(want)-1 || len(got) < len(want) && name == segment.CheckpointName {
 		t.Fatalf("%s: salvage kept only %q", where, got)
 	}
 	if newestIsLost := slices.Equal(got, want[:len(want)-1]); !newestIsLost && lost != len(want)-len(got) {

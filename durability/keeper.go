@@ -138,8 +138,8 @@ func (l *Log) measure() (g growth, full bool) {
 		retainedBytes = l.codec().StoredBytes(int64(len(l.retained.values)), l.retained.bytes)
 	}
 	l.mu.Unlock()
-	// Entries and attributes grow a checkpoint by a small part of what they add to the log.
-	l.budget.Replenish(max(retainedBytes, l.store.CheckpointBytes()) + g.loggedBytes/32)
+	// Attributes grow a checkpoint by a small part of what they add to the log.
+	l.budget.Replenish(max(retainedBytes, l.store.CheckpointBytes()) + max(g.loggedBytes/32, g.entries*entryBytes))
 	l.budget.Measure(l.store.Bytes)
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -118,6 +118,7 @@ func (r *recovery) resumeGrowth() {
 		releasedBytes: max(0, l.store.Bytes()-l.store.CheckpointBytes()-queuedBytes),
 		costBytes:     l.store.CheckpointBytes() + entryCostBytes*int64(r.report.Messages),
 	}
+	l.growth.entries = int64(r.report.Messages - r.checkpointedEntries)
 	l.growth.shrunkBytes = max(0, r.checkpointedStateBytes-l.retained.bytes-l.attributeBytes())
 	l.counters.earlierAppends = -r.appends
 }

@@ -58,3 +58,21 @@ func TestStateThatShrinksGivesAFullLogItsRoomBack(t *testing.T) {
 		}
 	}
 }
+
+// With many queues for each message, the index grows faster than the log.
+func TestTheReserveCoversTheIndexOfAWideFanOut(t *testing.T) {
+	t.Parallel()
+	l := must(openSimulated(newDisk(4<<20), Options{}))
+	var queues []*Queue
+	for i := range 100 {
+		queues = append(queues, queueOf(l, fmt.Sprint(i), KeepAll))
+	}
+	for i := 0; l.Stats().Checkpoints == 0; i++ {
+		check(l.Wait(must(publish(l, message(kibibyte[:i%7]), queues...)), Written))
+		l.measure()
+		reserveBytes := l.Stats().ReserveBytes
+		if check(l.keep()); l.store.CheckpointBytes() > reserveBytes {
+			t.Fatalf("a checkpoint of %d bytes, with %d in reserve", l.store.CheckpointBytes(), reserveBytes)
+		}
+	}
+}

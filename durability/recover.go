@@ -18,6 +18,7 @@ type recovery struct {
 	appends uint64
 	// checkpointedStateBytes is the retained values and attributes that the checkpoint has.
 	checkpointedStateBytes int64
+	checkpointedEntries    int
 
 	// lost counts the entries that each queue should have, and no record supplied.
 	lost map[*Queue]int
@@ -43,7 +44,7 @@ func recoverLog(dir vfs.Dir, options Options, checkBytes int64) (*recovery, erro
 		}
 	}
 	for _, file := range layout.Tail {
-		if err := r.replay(file, changesState); err != nil {
+		if err := r.replay(file, changesState, r.apply); err != nil {
 			return nil, err
 		}
 	}
@@ -61,17 +62,23 @@ func changesState(kind record.Kind) bool {
 }
 
 func (r *recovery) replayCheckpoint() (err error) {
-	if len(r.layout.Damage) > 0 { // a queue's first record may be lost, and its second come too late
-		err = r.replay(r.layout.Checkpoint, func(kind record.Kind) bool { return kind == record.Queue })
-	}
-	if err == nil {
-		err = r.replay(r.layout.Checkpoint, changesState)
+	if len(r.layout.Damage) > 0 {
+		err = r.salvageCheckpoint()
+	} else {
+		secondCopy := false
+		err = r.replay(r.layout.Checkpoint, changesState, func(rec *record.Record) error {
+			if secondCopy = secondCopy || rec.Kind == record.Queue && r.log.byID[rec.Queue] != nil; secondCopy {
+				return nil
+			}
+			return r.apply(rec)
+		})
 	}
 	r.appends, r.checkpointedStateBytes = 0, r.log.retained.bytes+r.log.attributeBytes()
+	r.checkpointedEntries = r.log.entries()
 	return err
 }
 
-func (r *recovery) replay(file *segment.File, wanted func(record.Kind) bool) error {
+func (r *recovery) replay(file *segment.File, wanted func(record.Kind) bool, apply func(*record.Record) error) error {
 	var rec record.Record
 	return file.Scan(r.log.dir, func(frame *record.Frame) error {
 		if !wanted(frame.Kind) {
@@ -79,7 +86,7 @@ func (r *recovery) replay(file *segment.File, wanted func(record.Kind) bool) err
 		}
 		err := frame.Decode(&rec)
 		if err == nil {
-			err = r.apply(&rec)
+			err = apply(&rec)
 		}
 		// After known damage, records that make no sense are its consequence.
 		if err != nil && len(r.layout.Damage) == 0 {
@@ -114,10 +121,7 @@ func (r *recovery) summarise() {
 		report.Bytes += file.Bytes
 		report.Records += file.Records
 	}
-	report.Queues, report.Retained = len(l.byID), len(l.retained.values)
-	for _, q := range l.byID {
-		report.Messages += q.Len()
-	}
+	report.Queues, report.Messages, report.Retained = len(l.byID), l.entries(), len(l.retained.values)
 	public := func(d segment.Damage) Damage { return Damage{l.dir.Path(d.Name), d.Offset, d.Bytes, d.Reason} }
 	for _, d := range r.layout.Damage {
 		report.Damage = append(report.Damage, public(d))

@@ -6,11 +6,40 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"holdfast/durability/internal/index"
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
 )
+
+// salvageCheckpoint takes each queue, and each block of its index, from whichever copy is intact.
+func (r *recovery) salvageCheckpoint() error {
+	checkpoint := r.layout.Checkpoint
+	if err := r.replay(checkpoint, func(kind record.Kind) bool { return kind == record.Queue }, r.apply); err != nil {
+		return err
+	}
+	var blocks []*record.Record
+	err := r.replay(checkpoint, changesState, func(rec *record.Record) error {
+		if rec.Kind != record.Entries {
+			return r.apply(rec)
+		}
+		block := &record.Record{Kind: rec.Kind, Numbers: rec.Numbers, Value: slices.Clone(rec.Value)}
+		for _, tag := range rec.Tags {
+			block.Tags = append(block.Tags, strings.Clone(tag))
+		}
+		blocks = append(blocks, block)
+		return nil
+	})
+	order := func(a, b *record.Record) int {
+		return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Index, b.Index))
+	}
+	slices.SortFunc(blocks, order)
+	for _, block := range slices.CompactFunc(blocks, func(a, b *record.Record) bool { return order(a, b) == 0 }) {
+		_ = r.apply(block) // one that does not fit is counted as lost
+	}
+	return err
+}
 
 // applyCountingLosses applies a record of a damaged log, and notes what the gaps
 // in its numbering say about the records that are lost.

@@ -71,11 +71,12 @@ func (s *snapshot) records(add func(*record.Record)) {
 		r.Message = *m
 		add(&r)
 	}
-	// A whole backlog hangs on its queue's record, so salvage gets a second copy.
+	// Intact messages hang on their queue's record and index, so salvage gets a second copy.
 	for i := range s.queues {
 		if s.queues[i].keep != KeepNothing {
 			r = s.queues[i].definition()
 			add(&r)
+			s.queues[i].index(add)
 		}
 	}
 }
@@ -98,9 +99,14 @@ func (s *queueSnapshot) records(add func(*record.Record)) {
 		r = record.Record{Kind: record.Put, Numbers: record.Numbers{Queue: s.id}, Name: key, Value: s.attributes[key]}
 		add(&r)
 	}
+	s.index(add)
+}
+
+func (s *queueSnapshot) index(add func(*record.Record)) {
 	if s.keep != KeepAll {
 		return
 	}
+	var r record.Record
 	for _, block := range s.blocks {
 		r = record.Record{Kind: record.Entries, Tags: block.Tags, Value: block.Runs, Numbers: record.Numbers{
 			Queue: s.id, Index: block.First,

@@ -76,7 +76,7 @@ func timesOf(m *router.Message) index.Earliest {
 
 func (s *state) applyQueue(r *record.Record) error {
 	known := s.byID[r.Queue]
-	if known != nil && known.name == r.Name { // a checkpoint's second copy
+	if known != nil && known.name == r.Name { // its second copy
 		return nil
 	}
 	if known != nil || r.Keep > uint64(KeepNothing) {
@@ -138,4 +138,11 @@ func (s *state) attributeBytes() (total int64) {
 		}
 	}
 	return total
+}
+
+func (s *state) entries() (count int) {
+	for _, q := range s.byID {
+		count += q.Len()
+	}
+	return count
 }

@@ -102,7 +102,10 @@ func (tx *Tx) CreateQueue(name string, keep Keep) *Queue {
 	if l.byName[name] == nil {
 		keep = l.possible(keep)
 		numbers := record.Numbers{Queue: l.nextQueueID, Keep: uint64(keep)}
-		tx.change(&record.Record{Kind: record.Queue, Name: name, Numbers: numbers}, keep != KeepNothing)
+		definition := record.Record{Kind: record.Queue, Name: name, Numbers: numbers}
+		if tx.change(&definition, keep != KeepNothing); keep == KeepAll {
+			tx.write(&definition) // a second copy, or one bad byte would cost the whole backlog
+		}
 	}
 	return l.byName[name]
 }
@@ -143,6 +146,9 @@ func (tx *Tx) SetKeep(q *Queue, keep Keep) {
 		q.entries.MoveToLog(tx.logBody)
 	}
 	snapshot, _ := q.snapshot(nil)
+	if keep == KeepAll {
+		tx.write(new(snapshot.definition())) // the second copy
+	}
 	snapshot.records(tx.write)
 }
 
@@ -179,6 +185,7 @@ func (tx *Tx) Remove(q *Queue, index uint64) bool {
 	size, found := q.remove(index)
 	if found && q.usedLog {
 		tx.log.growth.releasedBytes += int64(size) + record.OverheadBytes
+		tx.log.growth.entries--
 	}
 	if !found || q.keep != KeepAll {
 		return found
