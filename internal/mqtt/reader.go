@@ -37,7 +37,8 @@ type Reader struct {
 	// A plain TCP connection is read through socket, which can wait without a buffer.
 	socket     syscall.RawConn
 	readSocket func(fd uintptr) bool
-	// Any other source waits on small, unless its last read filled the buffer.
+	// small is enough for a peer that is not busy. It keeps a crowd of those,
+	// each waiting for its turn with one packet, from holding a pooled buffer apiece.
 	small []byte
 	busy  bool
 	keep  bool
@@ -121,13 +122,10 @@ func (r *Reader) read(frameBytes int) {
 		if r.end == len(r.buffer) {
 			r.moveTo(make([]byte, min(2*unread, frameBytes)), nil)
 		}
-	case r.socket != nil || r.busy || r.keep || unread >= idleBufferBytes:
+	case r.busy || r.keep || unread >= idleBufferBytes:
 		r.usePooled()
 	default:
-		if r.small == nil {
-			r.small = make([]byte, idleBufferBytes)
-		}
-		r.moveTo(r.small, nil)
+		r.useSmall()
 	}
 	if r.socket != nil {
 		if err := r.socket.Read(r.readSocket); err != nil {
@@ -143,7 +141,7 @@ func (r *Reader) read(frameBytes int) {
 
 // tryRead reports false to wait until the socket is readable.
 func (r *Reader) tryRead(fd uintptr) bool {
-	if r.end == len(r.buffer) {
+	if r.busy && len(r.buffer) == idleBufferBytes {
 		r.usePooled()
 	}
 	count, err := syscall.Read(int(fd), r.buffer[r.end:])
@@ -152,8 +150,8 @@ func (r *Reader) tryRead(fd uintptr) bool {
 	}
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
-		if unread := r.end - r.start; unread < idleBufferBytes {
-			r.moveTo(make([]byte, unread), nil)
+		if r.Buffered() < idleBufferBytes {
+			r.useSmall()
 		}
 		return false
 	case err != nil:
@@ -162,8 +160,16 @@ func (r *Reader) tryRead(fd uintptr) bool {
 		r.err = io.EOF
 	default:
 		r.end += count
+		r.busy = r.end >= idleBufferBytes
 	}
 	return true
+}
+
+func (r *Reader) useSmall() {
+	if r.small == nil {
+		r.small = make([]byte, idleBufferBytes)
+	}
+	r.moveTo(r.small, nil)
 }
 
 func (r *Reader) usePooled() {
