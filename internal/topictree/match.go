@@ -12,12 +12,12 @@ func (f *Filters[V]) Match(topic string, yield func(V) bool) {
 
 func (n *node[V]) matchTopic(topic string, wildcards bool, yield func(V) bool) bool {
 	level, rest, more := strings.Cut(topic, "/")
-	next := [2]*node[V]{n.children[level]}
+	next := [2]*node[V]{n.child(level)}
 	if wildcards {
-		if !n.children["#"].visit(yield) {
+		if !n.child("#").visit(yield) {
 			return false
 		}
-		next[1] = n.children["+"]
+		next[1] = n.child("+")
 	}
 	for _, child := range next {
 		switch {
@@ -26,7 +26,7 @@ func (n *node[V]) matchTopic(topic string, wildcards bool, yield func(V) bool) b
 			if !child.matchTopic(rest, true, yield) {
 				return false
 			}
-		case !child.visit(yield) || !child.children["#"].visit(yield):
+		case !child.visit(yield) || !child.child("#").visit(yield):
 			return false
 		}
 	}
@@ -54,17 +54,14 @@ func (n *node[V]) matchFilter(filter string, atRoot bool, yield func(V) bool) bo
 		return child.visit(yield)
 	}
 	if level != "#" && level != "+" {
-		child := n.children[level]
+		child := n.child(level)
 		return child == nil || descend(child)
 	}
 	if level == "#" && !n.visit(yield) { // a/# matches a
 		return false
 	}
-	for name, child := range n.children {
-		hidden := atRoot && strings.HasPrefix(name, "$") // [MQTT-4.7.2-1]
-		if !hidden && !descend(child) {
-			return false
-		}
-	}
-	return true
+	return n.eachChild(func(child *node[V]) bool {
+		hidden := atRoot && strings.HasPrefix(child.level, "$") // [MQTT-4.7.2-1]
+		return hidden || descend(child)
+	})
 }

@@ -5,10 +5,56 @@ package topictree
 
 import "strings"
 
+// Most nodes have one child or none, so the first is kept without a map, which is several times a node's size.
 type node[V comparable] struct {
-	children map[string]*node[V]
-	value    V
-	filled   bool
+	level  string
+	first  *node[V]
+	others map[string]*node[V]
+	value  V
+	filled bool
+}
+
+func (n *node[V]) child(level string) *node[V] {
+	if n.first != nil && n.first.level == level {
+		return n.first
+	}
+	return n.others[level]
+}
+
+func (n *node[V]) addChild(level string) *node[V] {
+	child := &node[V]{level: strings.Clone(level)}
+	switch {
+	case n.first == nil:
+		n.first = child
+	case n.others == nil:
+		n.others = map[string]*node[V]{child.level: child}
+	default:
+		n.others[child.level] = child
+	}
+	return child
+}
+
+func (n *node[V]) removeChild(child *node[V]) {
+	if n.first == child {
+		n.first = nil
+	} else if delete(n.others, child.level); len(n.others) == 0 {
+		n.others = nil
+	}
+}
+
+func (n *node[V]) isEmpty() bool { return !n.filled && n.first == nil && n.others == nil }
+
+// eachChild, walk and visit report whether to go on.
+func (n *node[V]) eachChild(step func(*node[V]) bool) bool {
+	if n.first != nil && !step(n.first) {
+		return false
+	}
+	for _, child := range n.others {
+		if !step(child) {
+			return false
+		}
+	}
+	return true
 }
 
 // tree is a map from slash-separated paths, with a node per level.
@@ -24,7 +70,7 @@ func (t *tree[V]) Len() int { return t.size }
 func (t *tree[V]) Get(path string) (value V, ok bool) {
 	n := &t.root
 	for level := range strings.SplitSeq(path, "/") {
-		if n = n.children[level]; n == nil {
+		if n = n.child(level); n == nil {
 			return value, false
 		}
 	}
@@ -35,13 +81,9 @@ func (t *tree[V]) Get(path string) (value V, ok bool) {
 func (t *tree[V]) Set(path string, value V) {
 	n := &t.root
 	for level := range strings.SplitSeq(path, "/") {
-		child := n.children[level]
+		child := n.child(level)
 		if child == nil {
-			if n.children == nil {
-				n.children = map[string]*node[V]{}
-			}
-			child = &node[V]{}
-			n.children[strings.Clone(level)] = child
+			child = n.addChild(level)
 		}
 		n = child
 	}
@@ -62,7 +104,7 @@ func (t *tree[V]) Delete(path string) bool {
 
 func (n *node[V]) delete(path string) (found bool) {
 	level, rest, more := strings.Cut(path, "/")
-	child := n.children[level]
+	child := n.child(level)
 	switch {
 	case child == nil:
 		return false
@@ -72,8 +114,8 @@ func (n *node[V]) delete(path string) (found bool) {
 		var zero V
 		found, child.value, child.filled = child.filled, zero, false
 	}
-	if !child.filled && len(child.children) == 0 {
-		delete(n.children, level)
+	if child.isEmpty() {
+		n.removeChild(child)
 	}
 	return found
 }
@@ -81,17 +123,8 @@ func (n *node[V]) delete(path string) (found bool) {
 // All yields every value, in no particular order.
 func (t *tree[V]) All(yield func(V) bool) { t.root.walk(yield) }
 
-// walk and visit report whether to go on.
 func (n *node[V]) walk(yield func(V) bool) bool {
-	if !n.visit(yield) {
-		return false
-	}
-	for _, child := range n.children {
-		if !child.walk(yield) {
-			return false
-		}
-	}
-	return true
+	return n.visit(yield) && n.eachChild(func(child *node[V]) bool { return child.walk(yield) })
 }
 
 func (n *node[V]) visit(yield func(V) bool) bool {

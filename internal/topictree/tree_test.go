@@ -58,7 +58,7 @@ func TestTreesAgreeWithPlainMatching(t *testing.T) {
 	for _, topic := range slices.Collect(topics.All) {
 		topics.Delete(topic)
 	}
-	if topics.Len() != 0 || len(topics.root.children) != 0 {
-		t.Errorf("an emptied tree keeps %d values and %d branches", topics.Len(), len(topics.root.children))
+	if topics.Len() != 0 || !topics.root.isEmpty() {
+		t.Errorf("an emptied tree keeps %d values, or a branch", topics.Len())
 	}
 }
