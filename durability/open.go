@@ -65,6 +65,12 @@ func open(dir vfs.Dir, options Options, checkBytes int64) (*Log, Report, error) 
 // resume makes the recovered log ready for writing. Nothing before it has changed a file.
 func (r *recovery) resume() (err error) {
 	l, damaged := r.log, len(r.report.Damage) > 0
+	expansion := int64(1)
+	if l.codec() == record.JSON {
+		expansion = jsonExpansion
+	}
+	// This lets the reserve go until measure, so that the steps between have space on a full disk.
+	l.budget = space.New(l.dir, l.options.MaxDiskBytes, l.options.MaxSegmentBytes, expansion)
 	if damaged {
 		if err := r.setAside(); err != nil {
 			return fmt.Errorf("set the damaged files aside: %w", err)
@@ -77,11 +83,6 @@ func (r *recovery) resume() (err error) {
 		l.counters.tornBytes = torn.Bytes
 		l.options.Logger.Warn("cut off the log's torn tail, which was never synced", "file", torn.File, "offset", torn.Offset, "bytes", torn.Bytes)
 	}
-	expansion := int64(1)
-	if l.codec() == record.JSON {
-		expansion = jsonExpansion
-	}
-	l.budget = space.New(l.dir, l.options.MaxDiskBytes, l.options.MaxSegmentBytes, expansion)
 	l.store = segment.NewStore(l.dir, r.layout, l.codec(), l.budget, l.metDamage)
 	l.measure()
 	if l.writer, err = segment.NewWriter(l.store, r.layout.NextNumber, l.nextSeq, damaged, l.options.SyncInterval); err != nil {
