@@ -167,18 +167,19 @@ func TestAMissingOrShortenedFileIsDamage(t *testing.T) {
 	fillSynced(l, 0, 10)
 	must2(l.checkpoint())
 	fillSynced(l, 10, 20)
-	files := filesOf(original)
+	files, newest := filesOf(original), l.store.Segments()[l.Stats().Segments-1].Number
 	for name := range files {
-		if name == segment.Name(l.store.Segments()[len(l.store.Segments())-1].Number) {
-			continue // nothing later vouches for the newest
-		}
 		for what, spoil := range map[string]func(*faultfs.Dir){
 			"missing": func(dir *faultfs.Dir) { check(dir.Remove(name)) },
 			"empty":   func(dir *faultfs.Dir) { dir.Edit(name, func([]byte) []byte { return nil }) },
 			"halved":  func(dir *faultfs.Dir) { dir.Edit(name, func(b []byte) []byte { return b[:len(b)/2] }) },
 			"zeroed":  func(dir *faultfs.Dir) { dir.Edit(name, func(b []byte) []byte { clear(b); return b }) },
 		} {
+			if name == segment.Name(newest) && what == "halved" {
+				continue // that is what a torn tail looks like
+			}
 			dir := diskWith(files)
+			must(dir.Create(fmt.Sprint("newest-", newest)))
 			spoil(dir)
 			if l, err := openSimulated(dir, Options{}); err == nil && name == segment.CheckpointName && what == "missing" {
 				equal(t, "replayed from the first segment", l.Queues("")[0].Len(), 20)

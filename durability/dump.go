@@ -49,7 +49,7 @@ func Dump(w io.Writer, path string) (unreadable int, err error) {
 		}
 		defer pinned.Close()
 		dir, files = pinned, all
-		if last := len(files) - 1; files[last].Name == segment.CheckpointName {
+		if last := len(files) - 1; last > 0 && files[last].Name == segment.CheckpointName {
 			files = slices.Concat(files[last:], files[:last]) // it names the queues
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"slices"
+	"strings"
 
 	"holdfast/durability/internal/segment"
 	"holdfast/durability/internal/vfs"
@@ -14,16 +16,32 @@ import (
 // ErrNoLog means that a folder does not exist, or holds no log.
 var ErrNoLog = errors.New("there is no log")
 
-func pin(dir string) (*vfs.Pinned, []vfs.Info, error) {
-	pinned, err := vfs.Pin(vfs.OS(dir), segment.IsLogFile)
+// pinnedLog adds the markers, which are only names, and change too often to be pinned.
+type pinnedLog struct {
+	*vfs.Pinned
+	markers []vfs.Info
+}
+
+func (p pinnedLog) List() ([]vfs.Info, error) {
+	files, err := p.Pinned.List()
+	return append(files, p.markers...), err
+}
+
+// pin returns the segments and the checkpoint besides.
+func pin(dir string) (p pinnedLog, files []vfs.Info, err error) {
+	earlier, err := vfs.OS(dir).List() // first, so that a marker names no segment that comes too late
+	if err == nil {
+		p.markers = slices.DeleteFunc(earlier, func(info vfs.Info) bool { return !segment.IsMarker(info.Name) })
+		p.Pinned, err = vfs.Pin(vfs.OS(dir), segment.CheckpointName, segment.IsLogFile)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, fmt.Errorf("read the log in %s: %w", dir, err)
+		return p, nil, fmt.Errorf("read the log in %s: %w", dir, err)
 	} else if err == nil {
-		if files, _ := pinned.List(); len(files) > 0 {
-			return pinned, files, nil
+		if files, _ = p.Pinned.List(); len(files)+len(p.markers) > 0 {
+			return p, files, nil
 		}
 	}
-	return nil, nil, fmt.Errorf("%w in %s", ErrNoLog, dir)
+	return p, nil, fmt.Errorf("%w in %s", ErrNoLog, dir)
 }
 
 // Verify checks every record of a log, which may be open elsewhere, and changes
@@ -76,6 +94,11 @@ func Copy(dir string, write func(name string, content io.Reader) error) error {
 			err = write(info.Name, io.NewSectionReader(file, 0, info.Bytes))
 		}
 		if err != nil {
+			return err
+		}
+	}
+	for _, marker := range pinned.markers {
+		if err := write(marker.Name, strings.NewReader("")); err != nil {
 			return err
 		}
 	}

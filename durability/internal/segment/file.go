@@ -141,6 +141,10 @@ func (f *File) note(dir vfs.Dir, frame *record.Frame) error {
 	case record.Synced:
 		var r record.Record
 		if frame.Decode(&r) == nil {
+			if r.Segment == f.Number && int64(r.Offset) > frame.Offset && len(f.flaws) == 0 {
+				// A JSON line is intact wherever it stands, so only this shows that one was taken out.
+				f.addFlaw(frame.Offset, 0, "bytes are missing before this offset")
+			}
 			f.lastCommitEnd, f.vouches = frame.End, point{r.Segment, int64(r.Offset)}
 		}
 	case record.Message:

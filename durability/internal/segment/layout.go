@@ -25,6 +25,7 @@ type Layout struct {
 	manifest  []record.Numbers
 	leftovers []string
 	vouched   point
+	marked    uint64
 }
 
 // Inspect reads a folder and changes nothing. It checks every record of the
@@ -59,6 +60,7 @@ func (l *Layout) list() (segments []*File, err error) {
 	infos, err := l.dir.List()
 	for _, info := range infos {
 		number, isSegment := parseName(info.Name)
+		marked, isMarker := parseMarker(info.Name)
 		file := &File{Info: info, Number: number, through: number}
 		switch {
 		case isSegment:
@@ -67,6 +69,8 @@ func (l *Layout) list() (segments []*File, err error) {
 			}
 			file.through, file.firstSeq = max(number, file.Header.Through), file.Header.Seq
 			segments = append(segments, file)
+		case isMarker:
+			l.noteMarker(marked)
 		case info.Name == CheckpointName:
 			l.Checkpoint = file
 		case info.Name == draftName:
@@ -185,6 +189,9 @@ func (l *Layout) inspectTail(files []*File, start uint64) error {
 	if l.Checkpoint != nil || start > 1 {
 		vouched = point{start, 1} // its segment was synced before a checkpoint is written
 	}
+	if l.marked >= start {
+		vouched = point{l.marked, 1}
+	}
 	next := start
 	for at, file := range files {
 		if err := file.survey(l.dir, nil); err != nil {
@@ -200,8 +207,8 @@ func (l *Layout) inspectTail(files []*File, start uint64) error {
 			vouched = file.vouches
 		}
 	}
-	if len(files) == 0 && vouched.number > 0 {
-		flaws, next = append(flaws, flaw{Damage: Damage{Name: Name(start), Reason: reasonMissing}, number: start}), start+1
+	if next <= vouched.number {
+		flaws, next = append(flaws, flaw{Damage: Damage{Name: Name(next), Reason: reasonMissing}, number: next}), vouched.number+1
 	}
 	l.Tail, l.NextNumber, l.vouched = files, next, vouched
 	for _, flaw := range flaws {

@@ -75,12 +75,13 @@ type Store struct {
 	segments  []*Segment
 
 	checkpointBytes atomic.Int64
+	marked          uint64 // the segment that the marker names
 }
 
 // NewStore takes over the segments of a layout. onDamage hears once of each
 // damaged stretch that reading meets.
 func NewStore(dir vfs.Dir, layout *Layout, codec record.Codec, budget *space.Budget, onDamage func(Damage)) *Store {
-	s := &Store{dir: dir, codec: codec, budget: budget, onDamage: onDamage}
+	s := &Store{dir: dir, codec: codec, budget: budget, onDamage: onDamage, marked: layout.marked}
 	for _, file := range slices.Concat(layout.Old, layout.Tail) {
 		segment := &Segment{Number: file.Number, Through: file.through, FirstSeq: file.firstSeq, Codec: file.Codec}
 		segment.bytes.Store(file.Bytes)

@@ -177,6 +177,7 @@ func (w *Writer) sync() error {
 	if err != nil {
 		return w.Fail(err)
 	}
+	w.store.mark(number)
 	w.syncedSeq.Store(nextSeq)
 	w.synced.Store(position)
 	w.store.budget.Measure(w.store.Bytes)

@@ -77,6 +77,7 @@ func NewWriter(store *Store, nextNumber, nextSeq uint64, fresh bool, syncInterva
 	if err != nil {
 		return nil, errors.Join(err, w.closeFiles())
 	}
+	store.mark(w.active.Number)
 	w.impatient.Store(false)
 	w.writeTimer = stoppedTimer(func() { w.onTimer(&w.writeArmed, w.WaitWritten) })
 	w.syncTimer = stoppedTimer(func() { w.onTimer(&w.syncArmed, w.WaitSynced) })

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -25,13 +25,14 @@ type pinnedFile struct{ osFile }
 
 func (pinnedFile) Close() error { return nil }
 
-// Pin opens the wanted files.
-func Pin(dir OS, wanted func(name string) bool) (*Pinned, error) {
+// Pin opens the wanted files. It opens the root, which refers to others, before it
+// lists those, so that it misses nothing that the root needs.
+func Pin(dir OS, root string, wanted func(name string) bool) (*Pinned, error) {
 	for attempt := 1; ; attempt++ {
 		p := &Pinned{OS: dir, files: map[string]*os.File{}}
-		err := p.openAll(wanted)
+		err := p.openAll(root, wanted)
 		if err == nil {
-			err = p.checkUnchanged(wanted)
+			err = p.checkUnchanged(root, wanted)
 		}
 		if err == nil {
 			return p, nil
@@ -44,30 +45,45 @@ func Pin(dir OS, wanted func(name string) bool) (*Pinned, error) {
 	}
 }
 
-func (p *Pinned) openAll(wanted func(string) bool) error {
+func (p *Pinned) openAll(root string, wanted func(string) bool) error {
+	if err := p.pin(root); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	infos, err := p.OS.List()
-	for _, info := range slices.DeleteFunc(infos, func(info Info) bool { return !wanted(info.Name) }) {
-		file, err := os.Open(p.Path(info.Name))
-		if errors.Is(err, fs.ErrNotExist) {
+	for _, info := range infos {
+		if info.Name == root || !wanted(info.Name) {
+			continue
+		}
+		if err := p.pin(info.Name); errors.Is(err, fs.ErrNotExist) {
 			return errChanged
 		} else if err != nil {
 			return err
 		}
-		p.files[info.Name] = file
-		stat, err := file.Stat()
-		if err != nil {
-			return err
-		}
-		p.infos = append(p.infos, Info{info.Name, stat.Size()})
+	}
+	slices.SortFunc(p.infos, func(a, b Info) int { return strings.Compare(a.Name, b.Name) })
+	return err
+}
+
+func (p *Pinned) pin(name string) error {
+	file, err := os.Open(p.Path(name))
+	if err != nil {
+		return err
+	}
+	p.files[name] = file
+	stat, err := file.Stat()
+	if err == nil {
+		p.infos = append(p.infos, Info{name, stat.Size()})
 	}
 	return err
 }
 
 // checkUnchanged allows new files only at the end of their series.
-func (p *Pinned) checkUnchanged(wanted func(string) bool) error {
-	last := map[string]string{}
+func (p *Pinned) checkUnchanged(root string, wanted func(string) bool) error {
+	last := ""
 	for _, info := range p.infos {
-		last[filepath.Ext(info.Name)] = info.Name
+		if info.Name != root {
+			last = info.Name
+		}
 		opened, openedErr := p.files[info.Name].Stat()
 		named, namedErr := os.Stat(p.Path(info.Name))
 		if openedErr != nil || namedErr != nil || !os.SameFile(opened, named) {
@@ -76,7 +92,7 @@ func (p *Pinned) checkUnchanged(wanted func(string) bool) error {
 	}
 	infos, err := p.OS.List()
 	for _, info := range infos {
-		if wanted(info.Name) && p.files[info.Name] == nil && info.Name < last[filepath.Ext(info.Name)] {
+		if p.files[info.Name] == nil && (info.Name == root || wanted(info.Name) && info.Name < last) {
 			return errChanged
 		}
 	}
