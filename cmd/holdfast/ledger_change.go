@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -10,6 +12,16 @@ import (
 	"holdfast/internal/cli"
 	"holdfast/internal/ledgerops"
 )
+
+// announceLedgerChange has a running process read the ledger now, so that the
+// next command does not meet its state from before the change.
+func announceLedgerChange(cmd *cobra.Command) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+	defer cancel()
+	if _, err := admin.Post[struct{}](ctx, connect(), "/api/v1/ledger/reread", struct{}{}); err != nil && !errors.Is(err, admin.ErrNotRunning) {
+		cmd.PrintErrln(cli.Escape("The change is stored, but a running process may take a moment to notice it: " + err.Error()))
+	}
+}
 
 func ledgerSeedCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -30,6 +42,7 @@ those of the configured routes. See runbooks/baseline-required.md.`,
 		if err != nil {
 			return err
 		}
+		announceLedgerChange(cmd)
 		if *asJSON {
 			return cli.PrintJSON(cmd.OutOrStdout(), seeded)
 		}
@@ -53,6 +66,7 @@ forgotten. See runbooks/ledger-forget.md.`,
 		if err := operator.Forget(cmd.Context(), args[0], args[1], *force, confirm); err != nil {
 			return err
 		}
+		announceLedgerChange(cmd)
 		return ledgerSay(cmd, fmt.Sprintf("Forgot %s. A running session tries again by itself.", args[1]))
 	})
 }
@@ -77,6 +91,7 @@ See runbooks/ledger-move.md.`,
 		if err != nil {
 			return err
 		}
+		announceLedgerChange(cmd)
 		// The process refused the new url when the file was saved, and would not look again.
 		if _, err := postConfigFile[admin.Reloaded](cmd, "/api/v1/reload"); err != nil && !errors.Is(err, admin.ErrNotRunning) {
 			cmd.PrintErrln(cli.EscapeLines("The running process has not taken the new url: " + err.Error() + "\nMend that, then run `holdfast reload`."))

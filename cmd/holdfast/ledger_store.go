@@ -44,6 +44,7 @@ interrupted copy can be run again.`,
 		if err != nil {
 			return err
 		}
+		announceLedgerChange(cmd)
 		if *asJSON {
 			return cli.PrintJSON(cmd.OutOrStdout(), copied)
 		}
@@ -100,6 +101,7 @@ runbooks/ledger-store.md.`,
 		if err != nil {
 			return err
 		}
+		announceLedgerChange(cmd)
 		return ledgerSay(cmd, "The ledger is empty. Copy a backup in with `holdfast ledger copy --from FILE`, or seed each session.")
 	}
 	return cmd

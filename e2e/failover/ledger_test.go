@@ -49,6 +49,18 @@ func TestSeedByTheRunbookWhileRunning(t *testing.T) {
 	}
 }
 
+func TestSeedIsInTheStatusWhenItReturns(t *testing.T) {
+	t.Parallel()
+	node := rig.Start(t, cloudSession(testenv.StartMosquitto(t).URL())+commandRoute)
+	node.WaitLevel(admin.LevelFull)
+	for _, filter := range []string{"a/#", "b/#", "c/#"} {
+		node.MustRun("ledger", "seed", "cloud", filter)
+		if status := node.Status(); filterState(node, filter) == "" || status.Level == admin.LevelFull && filterState(node, filter) != "retired" {
+			t.Fatalf("the status is from before %s was seeded: %+v", filter, status)
+		}
+	}
+}
+
 func TestForgetByTheRunbook(t *testing.T) {
 	t.Parallel()
 	upstream := testenv.StartMosquitto(t)

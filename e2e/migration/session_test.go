@@ -83,9 +83,10 @@ func TestResetLosesNothingThatWasQueuedBehindTheMarker(t *testing.T) {
 	s.proxy.Down()
 	s.publish(commandTopic, 0, ahead)
 	s.proxy.SetDelay(25 * time.Millisecond)
-	s.proxy.Up()
 	reset := make(chan rig.Result, 1)
 	go func() { reset <- s.Run("session", "reset", "cloud", "--yes") }()
+	s.Await("the reset to begin", func() bool { return s.Session("cloud").Task != "" })
+	s.proxy.Up()
 	marker.WaitMessages(1)
 	s.proxy.SetDelay(time.Second) // the gap cannot begin before these are published
 	s.publish(commandTopic, ahead, count)

@@ -47,10 +47,16 @@ type TaskResult struct {
 // TaskRunner runs a task until it is done. Ending the context interrupts it safely.
 type TaskRunner interface {
 	RunTask(ctx context.Context, session string, task SessionTask, request TaskRequest) (TaskResult, error)
+	// RereadLedger returns once the sessions' status reflects the store as it is now.
+	RereadLedger(ctx context.Context)
 }
 
-// HandleSessionTasks adds the routes of `migrate` and `session`.
+// HandleSessionTasks adds the routes of `migrate`, `session` and `ledger`.
 func (s *Server) HandleSessionTasks(runner TaskRunner) {
+	s.Handle("POST /api/v1/ledger/reread", JSON(func(r *http.Request) (struct{}, error) {
+		runner.RereadLedger(r.Context())
+		return struct{}{}, nil
+	}))
 	for _, task := range []SessionTask{TaskDrain, TaskVerify, TaskReset, TaskRetire} {
 		s.Handle("POST /api/v1/sessions/{name}/"+string(task), JSON(func(r *http.Request) (TaskResult, error) {
 			request, err := Body[TaskRequest](r)

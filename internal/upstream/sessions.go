@@ -1,13 +1,18 @@
 package upstream
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"holdfast/internal/admin"
 	"holdfast/internal/config"
+	"holdfast/internal/upstream/machine"
 )
+
+const rereadTimeout = 3 * time.Second
 
 // Sessions are all the sessions of a process.
 type Sessions struct {
@@ -83,6 +88,26 @@ func (all *Sessions) Stop() {
 		stopping.Go(s.stop)
 	}
 	stopping.Wait()
+}
+
+// RereadLedger implements admin.TaskRunner. It gives up on a session that is
+// held up for long, by a dial or the store, and which reads its record next.
+func (all *Sessions) RereadLedger(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
+	defer cancel()
+	sessions := all.list()
+	for _, s := range sessions {
+		s.tell(func(m *machine.Machine, _ time.Time) { m.Reread() })
+	}
+	for slices.ContainsFunc(sessions, (*session).rereading) && ctx.Err() == nil {
+		time.Sleep(taskPollInterval)
+	}
+}
+
+func (s *session) rereading() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Rereading()
 }
 
 // Level is the highest readiness that every session allows.

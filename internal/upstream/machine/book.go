@@ -38,6 +38,8 @@ type book struct {
 	// stale means that the record may differ from what edit would make it.
 	stale          bool
 	loadAt, saveAt time.Time
+	// reread asks for a Load, and rereading means that it has begun.
+	reread, rereading bool
 }
 
 func (b *book) forgetEdits() {
@@ -154,15 +156,24 @@ func (m *Machine) Saved(now time.Time, edit Edit, record ledger.Record, err erro
 	m.adopt(record)
 }
 
-// loadFirst is load while nothing is known.
+// Reread reports that another process has changed the record.
+func (m *Machine) Reread() { m.book.reread = !m.settings.Ephemeral }
+
+// Rereading reports whether the result of a Load that began after Reread is still to come.
+func (m *Machine) Rereading() bool { return (m.book.reread || m.book.rereading) && !m.retired }
+
+// loadFirst is load while nothing is known, or what is known is out of date.
 func (m *Machine) loadFirst(now time.Time) Action {
-	if m.book.loaded {
+	if m.book.loaded && !m.Rereading() {
 		return nil
 	}
 	return m.load(now)
 }
 
 func (m *Machine) load(now time.Time) Action {
+	if b := &m.book; b.reread {
+		b.reread, b.rereading, b.loadAt = false, true, time.Time{}
+	}
 	if m.settings.Ephemeral && m.book.loaded && m.halt == nil || !m.due(m.book.loadAt, now) {
 		return nil
 	}
@@ -173,6 +184,7 @@ func (m *Machine) load(now time.Time) Action {
 // never reads as an absent record.
 func (m *Machine) Loaded(now time.Time, record ledger.Record, err error) {
 	b := &m.book
+	b.rereading = false
 	b.loadAt = now.Add(pollInterval + time.Duration(len(record.Filters))*pollIntervalPerFilter)
 	if m.settings.Ephemeral {
 		b.loaded, b.found = true, true
