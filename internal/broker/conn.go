@@ -61,6 +61,8 @@ type conn struct {
 	touched bool
 	pumping bool
 
+	largestOutputBytes int
+
 	closing     bool
 	cause       error
 	departed    chan struct{} // set while another connection waits for this one's client ID

@@ -13,6 +13,7 @@ const (
 	chunkBytes = 256 << 10
 	// largePayloadBytes is the size from which a payload is written from where it lies.
 	largePayloadBytes = 32 << 10
+	smallOutputBytes  = 4 << 10
 	maxReplyBytes     = 1 << 20
 	// maxDirectBytes is how much QoS 0 may be encoded while a write is under way.
 	maxDirectBytes = 2 << 20
@@ -45,7 +46,15 @@ type largePayload struct {
 	payload []byte
 }
 
-var outputs = sync.Pool{New: func() any { return new(output) }}
+// Two pools, or the buffers that subscribers have grown would end up holding one acknowledgement each.
+var smallOutputs, bulkOutputs sync.Pool
+
+func outputPool(bytes int) *sync.Pool {
+	if bytes <= smallOutputBytes {
+		return &smallOutputs
+	}
+	return &bulkOutputs
+}
 
 func (o *output) size() int {
 	if o == nil {
@@ -57,7 +66,7 @@ func (o *output) size() int {
 func (o *output) release() {
 	if cap(o.bytes) <= 2*maxDirectBytes {
 		*o = output{bytes: o.bytes[:0]}
-		outputs.Put(o)
+		outputPool(cap(o.bytes)).Put(o)
 	}
 }
 
@@ -81,7 +90,9 @@ func (o *output) writeTo(socket net.Conn) error {
 // buffer returns the bytes that the next packet is appended to.
 func (c *conn) buffer() []byte {
 	if c.out == nil {
-		c.out = outputs.Get().(*output)
+		if c.out, _ = outputPool(c.largestOutputBytes).Get().(*output); c.out == nil {
+			c.out = new(output)
+		}
 	}
 	return c.out.bytes
 }

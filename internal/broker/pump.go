@@ -81,7 +81,7 @@ func (c *conn) collect() *output {
 	out := c.out
 	switch {
 	case out != nil:
-		c.out = nil
+		c.out, c.largestOutputBytes = nil, max(c.largestOutputBytes, len(out.bytes))
 		c.resumeReader()
 		b.counters.bytesSent += uint64(out.size())
 	case c.closing:
