@@ -164,7 +164,6 @@ func TestCopyFromBoltToEtcdAndBack(t *testing.T) {
 func TestLostStoreFailsClosedAndIsReplacedByTheRunbook(t *testing.T) {
 	t.Parallel()
 	for want, lose := range map[string]func(path string) error{
-		"gone":      os.Remove,
 		"empty":     func(path string) error { return os.Truncate(path, 0) },
 		"truncated": func(path string) error { return os.Truncate(path, 9000) },
 	} {
@@ -196,6 +195,36 @@ func TestLostStoreFailsClosedAndIsReplacedByTheRunbook(t *testing.T) {
 			follow(t, node, "ledger-store.md", "Replace a lost")
 			rig.Contains(t, follow(t, node, "ledger-store.md", "With a backup"), commandFilter)
 			node.Start()
+			device.ExpectAll(1)
+		})
+	}
+}
+
+func TestDeletedLedgerNeedsABaseline(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"mode: persistent", exclusive(ttl)} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			upstream := testenv.StartMosquitto(t)
+			link := rig.StartProxy(t, upstream.Address)
+			node := rig.Start(t, cloudSession(link.URL(), mode)+commandRoute)
+			device := rig.StartCollector(t, node.Address, "device", "site1/cmd/#")
+			node.WaitLevel(admin.LevelFull)
+			node.Stop()
+			rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish(commandTopic, "0")
+			if err := os.Remove(node.Path("data", "ledger.db")); err != nil {
+				t.Fatal(err)
+			}
+
+			connections := link.Connections()
+			node.Start()
+			expectTerminal(t, node, "baseline_required")
+			expectFailure(t, node.Run("ledger", "show"), "gone", "ledger init")
+			if link.Connections() != connections {
+				t.Error("the session connected with no ledger")
+			}
+			rig.Contains(t, node.MustRun("ledger", "seed", "cloud", commandFilter), "a new one was started")
+			node.WaitLevel(admin.LevelFull)
 			device.ExpectAll(1)
 		})
 	}

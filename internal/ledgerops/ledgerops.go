@@ -12,6 +12,7 @@ import (
 
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
+	"holdfast/internal/store"
 	"holdfast/lease"
 	"holdfast/ledger"
 	"holdfast/router"
@@ -117,8 +118,10 @@ type Seeded struct {
 	Session string `json:"session"`
 	ledger.Identity
 	// Created is set if there was no record before.
-	Created bool     `json:"created"`
-	Added   []string `json:"added"`
+	Created bool `json:"created"`
+	// NewStore is set if the store's file had been deleted.
+	NewStore bool     `json:"new_store"`
+	Added    []string `json:"added"`
 	// Unwanted are the added filters that no route wants, which will be removed.
 	Unwanted []string `json:"unwanted"`
 }
@@ -133,11 +136,15 @@ func (o *Operator) Seed(ctx context.Context, name string, filters []string) (See
 	if err := new(ledger.Record).Seed(filters...); err != nil {
 		return Seeded{}, cli.Usage(err)
 	}
+	newStore, err := o.replaceDeletedStore(ctx, id)
+	if err != nil {
+		return Seeded{}, err
+	}
 	session, _ := o.config.Session(name)
 	routes := o.config.RoutesFrom(name)
 	var result Seeded
 	_, err = o.ledger.Baseline(ctx, id, func(r *ledger.Record) error {
-		result = Seeded{Session: name, Identity: id, Created: r.Revision == 0, Added: []string{}, Unwanted: []string{}}
+		result = Seeded{Session: name, Identity: id, Created: r.Revision == 0, NewStore: newStore, Added: []string{}, Unwanted: []string{}}
 		if result.Created {
 			r.Session, r.Mode, r.Expiry = name, string(session.Mode), session.SessionExpiry
 		}
@@ -153,6 +160,17 @@ func (o *Operator) Seed(ctx context.Context, name string, filters []string) (See
 		return r.Seed(filters...)
 	})
 	return result, err
+}
+
+// replaceDeletedStore lets a seed follow the loss of the file. Other sessions
+// then have no record, so each needs a seed of its own if its broker knows it.
+func (o *Operator) replaceDeletedStore(ctx context.Context, id ledger.Identity) (bool, error) {
+	file, ok := o.store.(*store.Store)
+	if _, err := o.ledger.Load(ctx, id); !ok || !errors.Is(err, store.ErrDeleted) {
+		return false, nil
+	}
+	_, err := file.Init(ctx)
+	return true, err
 }
 
 // Forget withdraws a seeded filter, after confirm agrees.

@@ -170,6 +170,9 @@ func (s Seeded) Print(w io.Writer) error {
 	} else if len(s.Added) > 0 {
 		lines[0] = fmt.Sprintf("Added to the record of %s.", s.Identity)
 	}
+	if s.NewStore {
+		lines[0] = "The ledger's file was gone, so a new one was started. " + lines[0]
+	}
 	for _, filter := range s.Added {
 		if slices.Contains(s.Unwanted, filter) {
 			filter += "  (no route wants it, so it will be unsubscribed)"

@@ -24,6 +24,10 @@ var (
 	ErrNewer       = errors.New("from a newer Holdfast")
 )
 
+// ErrDeleted is ErrGone for a file. Every process that shares the file finds it
+// gone, whereas an etcd store may only be out of this one's sight.
+var ErrDeleted = fmt.Errorf("%w", ErrGone)
+
 // ErrNeverWritten is Snapshot's answer for a store that has not been created yet.
 var ErrNeverWritten = errors.New("the ledger store has never been written")
 
@@ -163,7 +167,11 @@ func (s *Store) use(ctx context.Context, call func() error) error {
 		s.failing.Store(false)
 		return ErrNeverWritten
 	case errors.Is(err, errAbsent):
-		err = fmt.Errorf("%w, though it existed before: %s", ErrGone, lossAdvice)
+		gone := ErrGone
+		if _, isFile := s.backend.(boltFile); isFile {
+			gone = ErrDeleted
+		}
+		err = fmt.Errorf("%w, though it existed before: %s", gone, lossAdvice)
 	}
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		s.failing.Store(true)

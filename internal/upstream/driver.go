@@ -2,8 +2,10 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"holdfast/internal/store"
 	"holdfast/internal/upstream/classify"
 	"holdfast/internal/upstream/machine"
 	"holdfast/lease"
@@ -124,6 +126,9 @@ func (s *session) load(ctx context.Context) {
 		// What was read before a term began says nothing about that term.
 		if ctx.Err() == nil && s.grant == grant {
 			m.Loaded(now, record, err)
+			if errors.Is(err, store.ErrDeleted) {
+				m.StoreDeleted(err)
+			}
 		}
 	})
 }

@@ -33,6 +33,8 @@ type halt struct {
 	ids     []uint32
 	// wouldDiscard means that an ephemeral session found a durable one's record.
 	wouldDiscard bool
+	// deleted is the error of a store that no longer exists.
+	deleted error
 }
 
 func (m *Machine) noteUnsubscribed(filter string) {
@@ -137,6 +139,15 @@ func (m *Machine) Held(replay *classify.Replay, topic string, ids []uint32) {
 	}
 }
 
+// StoreDeleted follows a Loaded whose error will not pass by itself. A session
+// that has its record carries on; one without needs an operator's baseline.
+func (m *Machine) StoreDeleted(err error) {
+	if !m.settings.Ephemeral && !m.retired && !m.book.found && m.conn == nil {
+		m.halt = &halt{reason: ReasonBaselineRequired, deleted: err}
+		m.finishTask(ErrNoBaseline)
+	}
+}
+
 // guardCleanStart keeps a session that was made ephemeral from discarding what
 // the broker holds for its durable past.
 func (m *Machine) guardCleanStart(record ledger.Record, err error) {
@@ -154,6 +165,10 @@ func (m *Machine) reconsiderHalt() {
 	switch {
 	case h == nil || h.wouldDiscard:
 		return
+	case h.deleted != nil:
+		if m.book.loadErr != nil {
+			return
+		}
 	case h.reason == ReasonBaselineRequired:
 		if !m.book.found && m.book.moved == nil {
 			return

@@ -119,6 +119,9 @@ func (m *Machine) worthNaming(filter string, f *failure) bool {
 
 func (h *halt) advice(session string) string {
 	switch {
+	case h.deleted != nil:
+		return fmt.Sprintf("Nothing says which filters the broker holds: %v. Or attest them with `holdfast ledger seed %s FILTER...`, "+
+			"which starts a new store; see runbooks/baseline-required.md.", h.deleted, session)
 	case h.reason == ReasonBaselineRequired:
 		return fmt.Sprintf("The broker holds a session for this client ID, and the ledger does not know its filters. "+
 			"Attest them with `holdfast ledger seed %s FILTER...`; see runbooks/baseline-required.md.", session)
