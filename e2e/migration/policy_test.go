@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/eclipse/paho.golang/paho"
+
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/admin"
 )
@@ -138,4 +140,20 @@ func TestAdoptingASessionWithSeededFilters(t *testing.T) {
 	if had.State != "retired" || had.UnsubackCode != "0x00" || never.UnsubackCode != "0x11" || s.Status().DeadLetters != 3 {
 		t.Fatalf("want three parked replays and both UNSUBACK codes: %+v", s.Status())
 	}
+}
+
+func TestAnotherProgramsIdentifierIsNotTakenForOurs(t *testing.T) {
+	s := newSite(t, "", audit)
+	bridge := s.asBridge()
+	if _, err := bridge.Paho.Subscribe(t.Context(), &paho.Subscribe{
+		Properties:    &paho.SubscribeProperties{SubscriptionIdentifier: new(2)},
+		Subscriptions: []paho.SubscribeOptions{{Topic: commandFilter, QoS: 1}},
+	}); err != nil {
+		t.Fatal(err)
+	}
+	bridge.Close()
+	s.publish(commandTopic, 0, 1)
+	s.MustRun("ledger", "seed", "cloud", commandFilter) // the audit's filter is recorded second
+	s.Start()
+	rig.Contains(t, s.expectTerminal("migration_required").Advice, commandFilter)
 }

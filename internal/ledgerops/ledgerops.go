@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -147,6 +148,7 @@ func (o *Operator) Seed(ctx context.Context, name string, filters []string) (See
 		result = Seeded{Session: name, Identity: id, Created: r.Revision == 0, NewStore: newStore, Added: []string{}, Unwanted: []string{}}
 		if result.Created {
 			r.Session, r.Mode, r.Expiry = name, string(session.Mode), session.SessionExpiry
+			r.LastSubscriptionID = adoptedIDBase()
 		}
 		for _, filter := range filters {
 			if r.Find(filter) != nil || slices.Contains(result.Added, filter) {
@@ -160,6 +162,14 @@ func (o *Operator) Seed(ctx context.Context, name string, filters []string) (See
 		return r.Seed(filters...)
 	})
 	return result, err
+}
+
+// adoptedIDBase keeps an adopted session's new Subscription Identifiers away
+// from those that its backlog carries, from another program or a lost ledger.
+// A replay with one of ours would pass for that filter's traffic.
+func adoptedIDBase() uint32 {
+	const lowest, spread = 4096, 8192    // still two bytes on the wire
+	return lowest + rand.Uint32N(spread) //nolint:gosec // needs no secrecy
 }
 
 // replaceDeletedStore lets a seed follow the loss of the file. Other sessions
