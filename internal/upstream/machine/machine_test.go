@@ -261,6 +261,48 @@ func TestTerminalSessionAbandonsItsLease(t *testing.T) {
 	w.expect(!w.m.owner && !w.leaseReleased && w.state() == StateTerminal, "a lease that runs out")
 }
 
+func TestTerminalSessionStandsByOnceAnotherOwnerHasFinished(t *testing.T) {
+	w := pinned(t, classify.Hold)
+	w.settings.Exclusive = true
+	w.crash()
+	w.reach(StateTerminal)
+	w.runFor(time.Minute)
+	w.queue = nil
+	w.record.MarkRetired(commands)
+	w.record.Revision++
+	w.reach(StateStandby)
+}
+
+func TestLateReplayStaysTerminalThoughTheStoreMissedIt(t *testing.T) {
+	w := running(t, commands)
+	w.settings.Exclusive = true
+	w.want()
+	w.crash()
+	w.reach(StateFull)
+	w.storeDown = true
+	w.replay()
+	w.reach(StateTerminal)
+	w.runFor(time.Minute)
+	w.storeDown = false
+	w.runFor(time.Minute)
+	w.expect(w.state() == StateTerminal && w.m.Counters().Connections == 2, "no new attempt")
+}
+
+func TestResetEndsLiveTrafficThatLooksLikeReplays(t *testing.T) {
+	w := newWorld(t, commands, audit)
+	w.identifiers = false
+	w.reach(StateFull)
+	w.want(audit)
+	w.reach(StateFull)
+	w.send("cmd/1")
+	w.reach(StateTerminal)
+	w.expectTrouble(ReasonMigrationRequired, "session reset cloud")
+	w.expect(w.command(Reset, func() {}).Err == nil, "the reset to finish")
+	w.send("cmd/1")
+	w.runFor(time.Minute)
+	w.expect(w.state() == StateFull && len(w.queue) == 0, "ordinary traffic")
+}
+
 func TestEphemeralSessionSparesADurableRecord(t *testing.T) {
 	w := running(t, commands)
 	w.settings.Ephemeral = true

@@ -31,6 +31,10 @@ type halt struct {
 	filters []string
 	topic   string
 	ids     []uint32
+	// mayBeLive means that new traffic for a wanted filter would look the same.
+	mayBeLive bool
+	// recorded means that the ledger has been seen to have the filters as not retired.
+	recorded bool
 	// wouldDiscard means that an ephemeral session found a durable one's record.
 	wouldDiscard bool
 	// deleted is the error of a store that no longer exists.
@@ -132,7 +136,7 @@ func (m *Machine) reopen(filters []string) {
 // connection is acknowledged either.
 func (m *Machine) Held(replay *classify.Replay, topic string, ids []uint32) {
 	m.reopen(replay.Filters)
-	m.halt = &halt{reason: ReasonMigrationRequired, filters: replay.Filters, topic: topic, ids: ids}
+	m.halt = &halt{reason: ReasonMigrationRequired, filters: replay.Filters, topic: topic, ids: ids, mayBeLive: replay.MayBeLive}
 	// The reader may have judged by a table that was being replaced.
 	if m.reconsiderHalt(); m.halt != nil {
 		m.finishTask(ErrPinned)
@@ -175,11 +179,19 @@ func (m *Machine) reconsiderHalt() {
 		}
 	default:
 		verdict := new(classify.Classifier).Classify(m.Table(), &router.Message{Topic: h.topic, QoS: 1}, h.ids)
-		if verdict.Replay != nil && verdict.Replay.Held {
+		if verdict.Replay != nil && verdict.Replay.Held && !m.retiredElsewhere(verdict.Replay.Filters) {
 			h.filters = verdict.Replay.Filters
 			return
 		}
 	}
 	m.halt = nil
 	m.Reconnect()
+}
+
+// retiredElsewhere reports whether another owner has finished the migration
+// that stopped this one, which can then be its standby.
+func (m *Machine) retiredElsewhere(filters []string) bool {
+	retired := !slices.ContainsFunc(filters, func(filter string) bool { return m.book.record.Find(filter).State != ledger.Retired })
+	m.halt.recorded = m.halt.recorded || !retired
+	return retired && m.halt.recorded && m.standby()
 }

@@ -129,9 +129,14 @@ func (h *halt) advice(session string) string {
 		return fmt.Sprintf("The ledger has %s for this client ID, and an ephemeral session's clean start would discard their messages. "+
 			"Restore the old configuration and run `holdfast session retire %s` first; see runbooks/session-retire.md.", quote(h.filters), session)
 	}
-	return fmt.Sprintf("The broker replayed a message for the removed filter %s, and it was left unacknowledged. "+
+	advice := fmt.Sprintf("The broker replayed a message for the removed filter %s, and it was left unacknowledged. "+
 		"The old configuration must be restored to drain it, or run `holdfast migrate drain %s`; see runbooks/managed-filter-migration.md.",
 		quote(h.filters), session)
+	if h.mayBeLive {
+		advice += fmt.Sprintf(" Without Subscription Identifiers, new traffic for an overlapping route looks the same and will stop the session again; "+
+			"`holdfast session reset %s` ends that.", session)
+	}
+	return advice
 }
 
 func quote(filters []string) string {
