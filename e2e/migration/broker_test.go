@@ -53,6 +53,26 @@ func TestLoweredQoSIsNamedWhileOtherRoutesFlow(t *testing.T) {
 	s.WaitLevel(admin.LevelFull)
 }
 
+// Mosquitto neither refuses a filter nor caps an expiry, so the upstream is another Holdfast.
+func TestRefusedFilterAndCappedExpiryAreNamed(t *testing.T) {
+	t.Parallel()
+	upstream := rig.Start(t, "broker: {max_topic_depth: 4, session_ttl: 1h}")
+	s := &site{t: t, proxy: rig.StartProxy(t, upstream.Address)}
+	s.Node = rig.Start(t, s.config(telemetry, `{name: deep, from: cloud, to: local, filter: "a/b/c/d/e/f"}`))
+	data := rig.StartCollector(t, s.Address, "data", "site1/data/#")
+	s.waitReason("filter_refused")
+	if deep := s.filter("a/b/c/d/e/f"); deep.State != "pending" || deep.Problem == "" || s.Status().Level != admin.LevelConnected {
+		t.Fatalf("%+v", s.Status())
+	}
+	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish("site1/data/1", "0")
+	data.ExpectAll(1)
+	s.WaitLog("caps session_expiry at 1h")
+
+	upstream.Reload("broker: {session_ttl: 1h}")
+	s.WaitLevel(admin.LevelFull)
+	rig.Contains(t, s.Session("cloud").Advice, "caps session_expiry at 1h")
+}
+
 func TestFlappingLinkRepeatsNoRetainedMessageAndEndsInTheRightState(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		s := newSite(t, protocol+", state_topic: bridges/edge-1", telemetry)

@@ -107,6 +107,17 @@ func TestRefusedOrLoweredFilterIsRetried(t *testing.T) {
 	}
 }
 
+func TestRefusedUnsubscribeIsNamedAndRetried(t *testing.T) {
+	w := running(t, commands)
+	w.refusesUnsubscribe = true
+	w.want()
+	w.runFor(20 * grace)
+	w.expectTrouble(ReasonUnsubscribeFailed, commands)
+	w.expect(w.filterState(commands) == ledger.Retiring && w.m.Filters()[0].UnsubackCode == "0x87", "no retirement, and the broker's code")
+	w.refusesUnsubscribe = false
+	w.reach(StateFull)
+}
+
 func TestAddingAFilterDoesNotReconnect(t *testing.T) {
 	w := running(t, telemetry)
 	w.want(telemetry, commands)
