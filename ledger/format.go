@@ -134,8 +134,8 @@ func (r *Record) validate() error {
 			return fmt.Errorf("filter %q has the unknown state %q", f.Filter, f.State)
 		case id == 0 || id > min(r.LastSubscriptionID, maxSubscriptionID) || used[id]:
 			return fmt.Errorf("filter %q cannot have Subscription Identifier %d", f.Filter, id)
-		case f.QoS() > 2:
-			return fmt.Errorf("filter %q has a route with QoS %d", f.Filter, f.QoS())
+		case f.qos() > 2:
+			return fmt.Errorf("filter %q has a route with QoS %d", f.Filter, f.qos())
 		}
 		used[f.SubscriptionID] = true
 	}

@@ -7,47 +7,44 @@ import (
 	"holdfast/router"
 )
 
-// Plan is the way from the filters a record holds to those that routes want.
+// plan is the way from the filters a record holds to those that routes want.
 // Each list is sorted.
-type Plan struct {
-	// Add are wanted filters that are new, retiring or retired.
-	Add []string
-	// Change are held filters whose routes differ from the recorded ones.
-	Change []string
-	// Remove are pending or active filters that no route wants.
-	Remove []string
+type plan struct {
+	// add are wanted filters that are new, retiring or retired.
+	add []string
+	// change are held filters whose routes differ from the recorded ones.
+	change []string
+	// remove are pending or active filters that no route wants.
+	remove []string
 }
 
-// Empty reports whether the record already says what the routes want.
-func (p Plan) Empty() bool { return len(p.Add)+len(p.Change)+len(p.Remove) == 0 }
-
-// Plan compares the record with all the routes from its session. The zero
+// plan compares the record with all the routes from its session. The zero
 // Record plans a first start.
-func (r *Record) Plan(routes []router.Route) Plan {
-	var plan Plan
+func (r *Record) plan(routes []router.Route) plan {
+	var steps plan
 	wanted := byFilter(routes)
 	for _, filter := range slices.Sorted(maps.Keys(wanted)) {
 		switch f := r.Find(filter); {
 		case f == nil || !f.Wanted():
-			plan.Add = append(plan.Add, filter)
+			steps.add = append(steps.add, filter)
 		case !slices.Equal(f.Routes, wanted[filter]):
-			plan.Change = append(plan.Change, filter)
+			steps.change = append(steps.change, filter)
 		}
 	}
 	for _, f := range r.Filters {
 		if f.Wanted() && wanted[f.Filter] == nil {
-			plan.Remove = append(plan.Remove, f.Filter)
+			steps.remove = append(steps.remove, f.Filter)
 		}
 	}
-	return plan
+	return steps
 }
 
 // Want applies the plan for routes. Added filters become pending, as do those
 // that need another QoS or were only seeded. Removed ones become retiring and
 // keep their routes, through which a replay can still be drained.
 func (r *Record) Want(routes []router.Route) error {
-	plan, wanted := r.Plan(routes), byFilter(routes)
-	for _, filter := range slices.Concat(plan.Add, plan.Change) {
+	steps, wanted := r.plan(routes), byFilter(routes)
+	for _, filter := range slices.Concat(steps.add, steps.change) {
 		next := Filter{Filter: filter, State: Pending, Routes: wanted[filter]}
 		held := r.Find(filter)
 		if held == nil {
@@ -57,12 +54,12 @@ func (r *Record) Want(routes []router.Route) error {
 			continue
 		}
 		next.SubscriptionID = held.SubscriptionID
-		if held.State == Active && !held.Seeded && held.QoS() == next.QoS() {
+		if held.State == Active && !held.Seeded && held.qos() == next.qos() {
 			next.State = Active
 		}
 		*held = next
 	}
-	for _, filter := range plan.Remove {
+	for _, filter := range steps.remove {
 		r.Find(filter).State = Retiring
 	}
 	return nil

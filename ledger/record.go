@@ -68,8 +68,8 @@ type Filter struct {
 // Wanted reports whether the filter is pending or active.
 func (f Filter) Wanted() bool { return f.State == Pending || f.State == Active }
 
-// QoS is the QoS to subscribe with: the highest of the filter's routes.
-func (f Filter) QoS() byte {
+// qos is the highest of the filter's routes.
+func (f Filter) qos() byte {
 	var qos byte
 	for _, route := range f.Routes {
 		qos = max(qos, route.QoS)

@@ -38,8 +38,8 @@ func TestLifeOfAFilter(t *testing.T) {
 	r.MarkRetired("$share/g/a") // not retiring, so passed over
 	wantFilters(t, r, "$share/g/a active 1")
 
-	if plan := r.Plan(routesFor("a")); !reflect.DeepEqual(plan, Plan{Add: []string{"a"}, Remove: []string{"$share/g/a"}}) {
-		t.Fatalf("dropping the share prefix plans %+v", plan)
+	if steps := r.plan(routesFor("a")); !reflect.DeepEqual(steps, plan{add: []string{"a"}, remove: []string{"$share/g/a"}}) {
+		t.Fatalf("dropping the share prefix plans %+v", steps)
 	}
 	must(t, r.Want(routesFor("a")))
 	wantFilters(t, r, "$share/g/a retiring 1", "a pending 2")
@@ -67,7 +67,7 @@ func TestOnlyAChangeOfQoSNeedsAnotherSubscribe(t *testing.T) {
 	wantFilters(t, r, "a active 1")
 	must(t, r.Want(append(routes, router.Route{Name: "exact", Filter: "a", QoS: 2})))
 	wantFilters(t, r, "a pending 1")
-	if f := r.Find("a"); f.QoS() != 2 || f.Routes[0].AddPrefix != "plant/" {
+	if f := r.Find("a"); f.qos() != 2 || f.Routes[0].AddPrefix != "plant/" {
 		t.Fatalf("filter %+v", f)
 	}
 }
@@ -122,8 +122,8 @@ func TestSeededHistoryKeepsFiltersAndNeverReusesAnIdentifier(t *testing.T) {
 				routes := routesFor(filter, pick())
 				must(t, r.Want(routes))
 				everWanted[filter] = true
-				if plan := r.Plan(routes); !plan.Empty() {
-					t.Fatalf("seed %d: Want left %+v", seed, plan)
+				if steps := r.plan(routes); !reflect.DeepEqual(steps, plan{}) {
+					t.Fatalf("seed %d: Want left %+v", seed, steps)
 				}
 			case 1:
 				must(t, r.Seed(filter))
