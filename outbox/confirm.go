@@ -51,15 +51,18 @@ func (s *sender) apply(confirms []Confirm) {
 		s.flights[position].lane = nil
 		s.unconfirmed--
 		answered.lane.sending.inFlight--
-		switch confirm.Outcome {
-		case Accepted:
+		switch progress := &answered.lane.sending; {
+		case confirm.Outcome == Accepted && progress.resting && answered.index > progress.refused:
+			// It overtook the refused message. It stays to follow it again, or the
+			// destination would end up with the older of two retained values.
+		case confirm.Outcome == Accepted:
 			s.accepted = append(s.accepted, answered)
 			answered.lane.speedUp()
-		case Refused:
+		case confirm.Outcome == Refused:
 			s.parkIndex(answered.lane, answered.index, Refusal{Reason: ReasonRefused, Detail: confirm.Reason})
 			answered.lane.speedUp()
 		default:
-			s.rest(answered.lane, confirm.Reason)
+			s.rest(answered, confirm.Reason)
 		}
 	}
 	s.removeAccepted()
@@ -103,11 +106,13 @@ func (s *sender) forgetAnswered() {
 	s.setStalled(false)
 }
 
-func (s *sender) rest(lane *Lane, reason string) {
-	progress := &lane.sending
+func (s *sender) rest(refused flight, reason string) {
+	lane, progress := refused.lane, &refused.lane.sending
 	if progress.resting {
+		progress.refused = min(progress.refused, refused.index)
 		return
 	}
+	progress.refused = refused.index
 	if progress.backoff == 0 {
 		s.options.Logger.Debug("the destination refused a message for now", "route", lane.route, "reason", reason)
 	}

@@ -18,6 +18,8 @@ type destination struct {
 	// unseen holds, per route, the queued payloads that have not arrived yet.
 	unseen  map[string][]string
 	settled map[string]bool
+	// refused holds the payloads that wait to be sent again after a passing refusal.
+	refused []string
 }
 
 func (d *destination) receive() {
@@ -33,6 +35,7 @@ func (d *destination) receive() {
 			d.unseen[d.routeOf[payload]] = unseen[1:]
 		}
 		d.pending = append(d.pending, d.read)
+		d.refused = slices.DeleteFunc(d.refused, func(refused string) bool { return d.routeOf[refused] == d.routeOf[payload] })
 	}
 	if len(d.pending) > d.link.window {
 		d.t.Fatalf("%d in flight in a window of %d", len(d.pending), d.link.window)
@@ -42,8 +45,20 @@ func (d *destination) receive() {
 func (d *destination) answer(which int, outcome Outcome) {
 	position := d.pending[which]
 	d.pending = slices.Delete(d.pending, which, which+1)
-	d.settled[d.link.payloads()[position]] = outcome != Retry
+	payload := d.link.payloads()[position]
+	if outcome == Retry {
+		d.refused = append(d.refused, payload)
+	}
+	d.settled[payload] = outcome == Refused || outcome == Accepted && !d.overtakesRefused(payload)
 	d.link.reply(outcome, position)
+}
+
+func (d *destination) overtakesRefused(payload string) bool {
+	step, _ := strconv.Atoi(payload)
+	return slices.ContainsFunc(d.refused, func(refused string) bool {
+		earlier, _ := strconv.Atoi(refused)
+		return d.routeOf[refused] == d.routeOf[payload] && earlier < step
+	})
 }
 
 func TestEveryMessageIsConfirmedOrParkedWhateverTheLinkDoes(t *testing.T) {
@@ -66,7 +81,7 @@ func runRandomLink(t *testing.T, f *fixture, random *rand.Rand) {
 			f.queue(route, payload)
 		case roll < 8:
 			d.link.cut()
-			d.link, d.read, d.pending = f.serve(&fakeLink{window: 1 + random.IntN(8)}), 0, nil
+			d.link, d.read, d.pending, d.refused = f.serve(&fakeLink{window: 1 + random.IntN(8)}), 0, nil, nil
 		case roll < 10 || len(d.pending) == 0:
 			time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
 		default:

@@ -86,6 +86,21 @@ func TestPassingRefusalIsRetriedInOrderAndHoldsUpNoOtherRoute(t *testing.T) {
 	})
 }
 
+func TestWhatOvertakesARefusedMessageFollowsItAgain(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.queue("r", "off", "on", "off again")
+		link := f.serve(&fakeLink{window: 9})
+		link.reply(Accepted, 0)
+		link.reply(Retry, 1)
+		link.reply(Accepted, 2)
+		time.Sleep(time.Second)
+		link.reply(Accepted, 3)
+		expect(t, "sent", link.payloads(), []string{"off", "on", "off again", "on", "off again"})
+		link.reply(Accepted, 4)
+		f.expectFate(Delivered, 3)
+	})
+}
+
 func TestUndeliverableMessagesAreParkedAndTheQueueMovesOn(t *testing.T) {
 	simulate(t, func(t *testing.T, f *fixture) {
 		f.queue("r", "a", "enormous", "no")

@@ -19,6 +19,7 @@ type laneProgress struct {
 	// After a passing refusal the lane rests, then starts again from its oldest
 	// message, with a window that grows from 1.
 	resting  bool
+	refused  uint64 // the lowest index that was refused
 	resumeAt time.Time
 	backoff  time.Duration
 	window   int
