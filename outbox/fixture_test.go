@@ -121,6 +121,7 @@ func numbers(from, to int) (payloads []string) {
 type fakeLink struct {
 	window    int
 	maxBytes  int
+	blameless bool
 	onMessage func(l *fakeLink, token uint64, payload string)
 
 	confirms chan []Confirm
@@ -156,6 +157,7 @@ func (l *fakeLink) stop() {
 }
 
 func (l *fakeLink) Window() int                { return l.window }
+func (l *fakeLink) Blameless() bool            { return l.blameless }
 func (l *fakeLink) Flush() error               { return nil }
 func (l *fakeLink) Confirms() <-chan []Confirm { return l.confirms }
 

@@ -33,6 +33,8 @@ type ending struct {
 	oldest            flight
 	// lifetime is measured from its start, sinceSend from the last write.
 	lifetime, sinceSend time.Duration
+	// blameless means that the link did not end by a hang-up.
+	blameless bool
 }
 
 // trial reports whether the next connection is one, and how long it stays quiet.
@@ -58,7 +60,7 @@ func (q *inquest) ended(e ending) (convicted bool) {
 	}
 	q.cuts++
 	q.doubtful = max(q.doubtful, e.unconfirmed)
-	if !wasTrial || e.sent != 1 || e.sinceSend > promptHangUp+e.oldest.transferTime() {
+	if !wasTrial || e.blameless || e.sent != 1 || e.sinceSend > promptHangUp+e.oldest.transferTime() {
 		q.strikes, q.quiet = 0, 0
 		return false
 	}

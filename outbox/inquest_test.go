@@ -100,3 +100,17 @@ func TestHangingUpForAPassingReasonBlamesNoMessage(t *testing.T) {
 		f.expectLetters()
 	})
 }
+
+func TestLargeMessageThatTimesOutIsNotParked(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.queue("r", strings.Repeat("x", 1<<20))
+		f.reconnect(20, func() *fakeLink {
+			return &fakeLink{window: 9, blameless: true, onMessage: func(l *fakeLink, _ uint64, _ string) {
+				time.AfterFunc(30*time.Second, l.hangUp)
+			}}
+		}, forADay)
+		if parked := f.letters.Stats().Letters; parked != 0 || f.Len() != 1 {
+			t.Fatalf("%d are parked and %d queued", parked, f.Len())
+		}
+	})
+}

@@ -13,7 +13,8 @@ import (
 // If the destination gives a passing reason for hanging up, the link answers
 // Retry for all that is in flight, so that no message is blamed. A link that
 // also has the method Blocked() string is not given up as stalled while that
-// names a reason, such as a RabbitMQ memory alarm.
+// names a reason, such as a RabbitMQ memory alarm. One that has Blameless() bool
+// says with it that no message can have caused its end, as after a timeout.
 type Link interface {
 	// Window is the most messages that may be unconfirmed at a time.
 	Window() int
@@ -31,7 +32,10 @@ type Link interface {
 	Confirms() <-chan []Confirm
 }
 
-type blockable interface{ Blocked() string }
+type (
+	blockable interface{ Blocked() string }
+	excusable interface{ Blameless() bool }
+)
 
 // Confirm is the destination's answer to one message.
 type Confirm struct {

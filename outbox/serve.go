@@ -232,6 +232,9 @@ func (s *sender) settle(cause error) error {
 	if s.unconfirmed > 0 {
 		end.oldest = s.flights[0]
 	}
+	if link, ok := s.link.(excusable); ok {
+		end.blameless = link.Blameless()
+	}
 	if s.inquest.ended(end) {
 		detail := fmt.Sprintf("the destination hung up each of the %d times that it was sent alone", strikesToConvict)
 		s.parkIndex(end.oldest.lane, end.oldest.index, Refusal{Reason: ReasonDropsConnection, Detail: detail})

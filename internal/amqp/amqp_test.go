@@ -79,6 +79,20 @@ func TestOnlyAnObjectionBlamesAMessage(t *testing.T) {
 	}
 }
 
+func TestWriteThatTimesOutBlamesNoMessage(t *testing.T) {
+	for cause, want := range map[error]bool{
+		&amqp091.Error{Code: amqp091.FrameError, Reason: "write: i/o timeout"}: true,
+		&amqp091.Error{Code: amqp091.ConnectionForced, Server: true}:           true,
+		&amqp091.Error{Code: amqp091.PreconditionFailed, Server: true}:         false,
+	} {
+		c := &Conn{}
+		c.life, c.cancel = context.WithCancelCause(t.Context())
+		if c.end(cause); c.Blameless() != want {
+			t.Errorf("%v: blameless is %v", cause, !want)
+		}
+	}
+}
+
 func TestCancelEndsADialThatGetsNoAnswer(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -78,10 +78,21 @@ func verdictAfterEnd(message published, cause error) (outbox.Confirm, bool) {
 	case strings.Contains(objection.Reason, fmt.Sprintf("message size %d is larger", message.bodyBytes)):
 		verdict.Outcome, verdict.Reason = outbox.Refused, objection.Reason
 	case strings.Contains(objection.Reason, "message size"):
-	case objection.Code == amqp091.PreconditionFailed, strings.Contains(objection.Reason, "access to topic"):
+	case objectsToAMessage(objection):
 		return verdict, false
 	}
 	return verdict, true
+}
+
+// Blameless reports that RabbitMQ did not end the connection over a message. It
+// covers the one that was being written, which gets no verdict.
+func (c *Conn) Blameless() bool {
+	objection, ok := errors.AsType[*amqp091.Error](c.Err())
+	return !ok || !objection.Server || !objectsToAMessage(objection)
+}
+
+func objectsToAMessage(objection *amqp091.Error) bool {
+	return objection.Code == amqp091.PreconditionFailed || strings.Contains(objection.Reason, "access to topic")
 }
 
 // confirm never waits for the outbox: it adds to the batch that is still in the channel.

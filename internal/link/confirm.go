@@ -1,6 +1,9 @@
 package link
 
 import (
+	"errors"
+	"net"
+
 	"holdfast/internal/mqtt"
 	"holdfast/outbox"
 )
@@ -65,4 +68,14 @@ func (c *Conn) excuseInFlight(reason mqtt.Reason, b *batch) {
 			}
 		}
 	}
+}
+
+// Blameless reports that the connection ended by silence or by our own choice,
+// and not because the broker hung up.
+func (c *Conn) Blameless() bool {
+	err := c.Err()
+	if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
+		return true
+	}
+	return errors.Is(err, errNoPingAnswer) || errors.Is(err, outbox.ErrStalled) || errors.Is(err, ErrClosed)
 }

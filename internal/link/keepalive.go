@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -54,6 +55,8 @@ func (c *Conn) answerPings(count uint64) {
 	c.pings.answered, c.pings.changed = min(c.pings.answered+count, c.pings.sent), make(chan struct{})
 }
 
+var errNoPingAnswer = errors.New("the broker has not answered a ping")
+
 // keepAlive pings when either direction has been quiet for most of the
 // interval, and ends the connection if a ping is followed by an interval of
 // silence. Any byte counts as an answer, since on a slow link the PINGRESP can
@@ -76,7 +79,7 @@ func (c *Conn) keepAlive(ctx context.Context) {
 		heard, wrote := time.Duration(c.socket.lastHeard.Load()), time.Duration(c.socket.lastWrote.Load())
 		unanswered := pinged > heard && c.isStarted()
 		if unanswered && now-pinged >= interval {
-			c.end(fmt.Errorf("the broker has not answered a ping for %s", interval))
+			c.end(fmt.Errorf("%w for %s", errNoPingAnswer, interval))
 			return
 		}
 		if !unanswered && now-min(heard, wrote) >= interval*5/8 {

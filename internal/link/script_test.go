@@ -187,7 +187,7 @@ func TestBrokersDisconnect(t *testing.T) {
 		broker.expect(mqtt.UNSUBSCRIBE)
 		_, _ = broker.Write([]byte(packet))
 		for _, err := range []error{c.ended(), receive(t, waiting)} {
-			if got, ok := errors.AsType[*BrokerError](err); !ok || got.Reason != want.reason {
+			if got, ok := errors.AsType[*BrokerError](err); !ok || got.Reason != want.reason || c.Blameless() {
 				t.Errorf("%q: got %v", packet, err)
 			}
 		}
@@ -247,7 +247,7 @@ func TestReaderGoesOnWhileWritesAreStuck(t *testing.T) {
 func TestStuckWriteEndsTheConnection(t *testing.T) {
 	t.Parallel()
 	c, _ := scripted(t, Options{Timeout: 2 * time.Second}, mqtt.Properties{})
-	if err := receive(t, flood(c)); !strings.Contains(err.Error(), "taken no data") {
+	if err := receive(t, flood(c)); !strings.Contains(err.Error(), "taken no data") || !c.Blameless() {
 		t.Errorf("got %v", err)
 	}
 }
@@ -281,7 +281,7 @@ func TestKeepAliveTakesAnyTrafficAsAnAnswer(t *testing.T) {
 		broker.expect(mqtt.PINGREQ)
 		broker.send(&mqtt.Publish{Topic: "backlog"})
 		broker.expect(mqtt.PINGREQ)
-		if err := c.ended(); !strings.Contains(err.Error(), "not answered a ping") {
+		if err := c.ended(); !strings.Contains(err.Error(), "not answered a ping") || !c.Blameless() {
 			t.Errorf("got %v", err)
 		}
 	})
