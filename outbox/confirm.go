@@ -85,6 +85,7 @@ func (s *sender) removeAccepted() {
 	run := 0
 	for i, f := range s.accepted {
 		if run++; i == len(s.accepted)-1 || s.accepted[i+1].lane != f.lane {
+			f.lane.poisoned = false
 			f.lane.left(Delivered, run)
 			run = 0
 		}

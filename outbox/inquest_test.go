@@ -66,6 +66,17 @@ func TestPoisonInOneRouteSparesAnother(t *testing.T) {
 	})
 }
 
+func TestRoutesOfNothingButPoisonStarveNoOther(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.queue("first", slices.Repeat([]string{"poison"}, 100)...)
+		f.queue("second", slices.Repeat([]string{"poison"}, 100)...)
+		f.queue("alarms", numbers(0, 200)...)
+		var received []string
+		f.reconnect(20, poisoned(&received), forADay)
+		expect(t, "received", received, numbers(0, 200))
+	})
+}
+
 func TestOutageMakesNoDeadLetter(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	fixed := func(d time.Duration) func() time.Duration { return func() time.Duration { return d } }

@@ -47,6 +47,8 @@ type Lane struct {
 	sending laneProgress
 	// unparked holds the undeliverable entries for which the dead letters had no room.
 	unparked map[uint64]Refusal
+	// poisoned means that none was delivered since one was found to drop the connection.
+	poisoned bool
 }
 
 func (o *Outbox) newLane(route string, queue *durability.Queue) *Lane {

@@ -65,6 +65,8 @@ type Outbox struct {
 	pacer   pacer
 	inquest inquest
 	stalls  int
+	// convicted is the lane whose message ended the last connection, or nil.
+	convicted *Lane
 
 	// mu is taken after the log's lock, never before it.
 	mu       sync.Mutex

@@ -20,6 +20,7 @@ const (
 	// settleTimeout is how long a cancelled Serve waits for confirmations.
 	settleTimeout      = 2 * time.Second
 	slowBytesPerSecond = 16 << 10
+	headStart          = 3 * time.Second
 )
 
 // sender is the state of one call of Serve.
@@ -78,6 +79,7 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 		s.quietUntil, s.trialWindow = s.started.Add(quiet), 1
 		s.turn = max(0, slices.Index(o.Lanes(), o.inquest.suspect.lane))
 	}
+	s.benchPoisonedLanes()
 	o.setLinkUp(true)
 	err := s.run(ctx)
 	for _, lane := range o.Lanes() {
@@ -91,6 +93,25 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 		return nil
 	}
 	return err
+}
+
+// benchPoisonedLanes gives the other lanes a head start after a conviction. A
+// route whose every message drops the connection would otherwise starve them.
+func (s *sender) benchPoisonedLanes() {
+	convicted, lanes := s.convicted, s.Lanes()
+	s.convicted = nil
+	if convicted == nil {
+		return
+	}
+	s.turn = slices.Index(lanes, convicted) + 1
+	if !slices.ContainsFunc(lanes, func(l *Lane) bool { return !l.poisoned && l.Len() > 0 }) {
+		return
+	}
+	for _, lane := range lanes {
+		if lane.poisoned {
+			lane.sending.resting, lane.sending.resumeAt = true, s.started.Add(headStart)
+		}
+	}
 }
 
 func (s *sender) run(ctx context.Context) error {
@@ -236,6 +257,7 @@ func (s *sender) settle(cause error) error {
 		end.blameless = link.Blameless()
 	}
 	if s.inquest.ended(end) {
+		s.convicted, end.oldest.lane.poisoned = end.oldest.lane, true
 		detail := fmt.Sprintf("the destination hung up each of the %d times that it was sent alone", strikesToConvict)
 		s.parkIndex(end.oldest.lane, end.oldest.index, Refusal{Reason: ReasonDropsConnection, Detail: detail})
 	}
