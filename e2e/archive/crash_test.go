@@ -2,7 +2,9 @@ package archive_test
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -11,6 +13,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
+	"holdfast/internal/mqtt"
 	"holdfast/internal/testenv"
 )
 
@@ -100,6 +103,50 @@ func TestDeleteSurvivesSIGKILLOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDeleteThatTheUpstreamResendsRemovesOneRow(t *testing.T) {
+	t.Parallel()
+	upstream := testenv.StartMosquitto(t)
+	// The route to a destination that is down holds back the delete's acknowledgement.
+	node := rig.Start(t, enabled+fmt.Sprintf(`
+sessions:
+  - {name: up, url: %q, client_id: edge, ack_after: destination}
+  - {name: away, url: "mqtt://%s", client_id: edge}
+routes:
+  - {name: in, from: up, filter: a, to: local}
+  - {name: held, from: up, filter: held, to: away}`, upstream.URL(), testenv.FreeAddress(t)))
+	node.WaitSession("up", "full")
+	for _, payload := range []string{"1", "2", "3"} {
+		connect(t, node).Publish("a", payload)
+	}
+	above := rig.Connect(t, upstream.Address, rig.ClientOptions{})
+	above.Publish("held", "x")
+	above.Send(retained("a", ""))
+	for range 2 {
+		node.WaitMetric(1, "holdfast_route_messages_total", `route="in"`)
+		expect(t, node, "SELECT payload FROM msg WHERE topic = 'a' ORDER BY ulid", "1", "2")
+		node.Kill()
+		node.Start()
+	}
+}
+
+func TestDeleteThatAClientResendsRemovesOneRow(t *testing.T) {
+	t.Parallel()
+	node := rig.Start(t, enabled)
+	client := connect(t, node).Subscribe("a", 1)
+	for _, payload := range []string{"1", "2", "3", ""} {
+		client.Send(retained("a", payload))
+	}
+	conn, err := net.Dial("tcp", node.Address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	again := mqtt.Publish{Topic: "a", QoS: 1, PacketID: 1, Retain: true, Dup: true}
+	_, _ = conn.Write(again.Append((&mqtt.Connect{Version: mqtt.V5, CleanStart: true}).Append(nil), mqtt.V5))
+	client.WaitMessages(5)
+	expectPayloads(t, node, "1", "2")
 }
 
 func TestLockedDatabaseOnlyLags(t *testing.T) {

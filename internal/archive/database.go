@@ -31,6 +31,11 @@ CREATE TABLE IF NOT EXISTS holdfast_progress (
   id              INTEGER PRIMARY KEY CHECK (id = 1),
   applied_through TEXT NOT NULL
 );
+CREATE TABLE IF NOT EXISTS holdfast_deletes (
+  id    INTEGER PRIMARY KEY,
+  topic TEXT NOT NULL UNIQUE,
+  ulid  TEXT NOT NULL
+);
 INSERT OR IGNORE INTO holdfast_progress VALUES (1, '');`
 
 // database is the writer's connection.

@@ -13,6 +13,9 @@ import (
 // maxDeleteHops bounds the searches that one delete can ask for.
 const maxDeleteHops = 16
 
+// rememberedDeletes is more than one sender can have unacknowledged.
+const rememberedDeletes = 1 << 16
+
 // deleteRow applies an empty retained publish. It deletes one row at most.
 //
 // Each archiving node moves a message's ulid to the end of its origin_ulid
@@ -28,8 +31,8 @@ const maxDeleteHops = 16
 // that had this ID n nodes ago. The delete's own IDs, d1 and d2, name no row.
 func deleteRow(tx *sql.Tx, entry *durability.Entry) (deleted int64, err error) {
 	topic := entry.Message.Topic
-	if entry.Tag == tagDeleteNewest {
-		return affected(tx.Exec(`DELETE FROM msg WHERE ulid = (SELECT max(ulid) FROM msg WHERE topic = ?)`, topic))
+	if entry.Tag == tagDeleteNewest || entry.Tag == tagDeleteResent {
+		return deleteNewest(tx, topic, ulidOf(&entry.Message), entry.Tag == tagDeleteResent)
 	}
 	var origins []string
 	for key, value := range entry.Message.Properties.Users() {
@@ -48,6 +51,21 @@ func deleteRow(tx *sql.Tx, entry *durability.Entry) (deleted int64, err error) {
 			break
 		}
 	}
+	return deleted, err
+}
+
+// deleteNewest applies a delete that names no row. One that was resent, as after
+// a crash before its acknowledgement, spares the rows that an earlier one left.
+func deleteNewest(tx *sql.Tx, topic, id string, resent bool) (deleted int64, err error) {
+	deleted, err = affected(tx.Exec(`DELETE FROM msg WHERE ulid = (SELECT max(ulid) FROM msg WHERE topic = ?1)
+		AND NOT EXISTS (SELECT 1 FROM holdfast_deletes AS earlier WHERE ?2 AND earlier.topic = ?1 AND earlier.ulid > msg.ulid)`, topic, resent))
+	if err != nil || deleted == 0 {
+		return 0, err
+	}
+	if _, err := tx.Exec(`INSERT OR REPLACE INTO holdfast_deletes (topic, ulid) VALUES (?, ?)`, topic, id); err != nil {
+		return 0, err
+	}
+	_, err = tx.Exec(`DELETE FROM holdfast_deletes WHERE id <= last_insert_rowid() - ?`, rememberedDeletes)
 	return deleted, err
 }
 

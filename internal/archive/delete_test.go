@@ -24,6 +24,24 @@ func TestDeletion(t *testing.T) {
 	n.expectPayloads("other", "2", "newest", "4")
 }
 
+func TestResentDeleteRemovesNoSecondRow(t *testing.T) {
+	t.Parallel()
+	n := newNode(t).start()
+	n.enter(message("a", "1"), message("a", "2"), message("a", "3"), message("b", "other"), deletion("a"))
+	n.stop()
+	n.start().resending = true
+	n.enter(deletion("a"))
+	n.expectPayloads("1", "2", "other")
+
+	n.enter(message("a", "3"), deletion("a"), deletion("a")) // its message comes again too
+	n.enter(deletion("b"))                                   // its first copy never arrived
+	n.expectPayloads("1", "2")
+
+	n.resending = false
+	n.enter(deletion("a"))
+	n.expectPayloads("1")
+}
+
 func TestDeleteCrossingBridgesRemovesOnlyTheCopy(t *testing.T) {
 	t.Parallel()
 	chain := []*node{newNode(t).start(), newNode(t).start(), newNode(t).start()}

@@ -21,11 +21,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type node struct {
 	*Archive
 	Reader
-	t        testing.TB
-	logDir   string
-	inMemory bool
-	config   Settings
-	clockMs  atomic.Int64
+	t         testing.TB
+	logDir    string
+	inMemory  bool
+	resending bool
+	config    Settings
+	clockMs   atomic.Int64
 }
 
 func newNode(t testing.TB) *node {
@@ -92,7 +93,7 @@ func (n *node) enter(messages ...router.Message) (m router.Message) {
 	defer tx.Commit()
 	for _, m = range messages {
 		m.ArrivedUnixMs = n.clockMs.Load()
-		if target, ok := n.Stamp(tx, &m); ok {
+		if target, ok := n.Stamp(tx, &m, n.resending); ok {
 			check(n.t, tx.Append(&m, []durability.Target{target}, false))
 		}
 	}

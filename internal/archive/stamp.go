@@ -20,13 +20,14 @@ const (
 const (
 	tagInsert       = ""
 	tagDeleteNewest = "n"
+	tagDeleteResent = "r" // like "n", unless its first copy has done that
 	tagDeleteNamed  = "u" // the last origin_ulid names the row
 )
 
 // Stamp gives a message that enters its ULID, replacing m.Properties. Call it
 // once per message, in the Tx that appends it, so that the feed is in ULID
-// order. If ok, add target to that Append.
-func (a *Archive) Stamp(tx *durability.Tx, m *router.Message) (target durability.Target, ok bool) {
+// order. If ok, add target to that Append. Resent is the DUP flag.
+func (a *Archive) Stamp(tx *durability.Tx, m *router.Message, resent bool) (target durability.Target, ok bool) {
 	properties, broughtULID := demoteULIDs(m.Properties)
 	m.Properties = properties.WithUser(ulidProperty, a.ids.next(tx, a.now()).String())
 
@@ -40,9 +41,13 @@ func (a *Archive) Stamp(tx *durability.Tx, m *router.Message) (target durability
 	}
 	target = durability.Target{Queue: a.feed, Tag: tagInsert}
 	if m.Retain && len(m.Payload) == 0 {
-		target.Tag = tagDeleteNewest
-		if broughtULID {
+		switch {
+		case broughtULID:
 			target.Tag = tagDeleteNamed
+		case resent:
+			target.Tag = tagDeleteResent
+		default:
+			target.Tag = tagDeleteNewest
 		}
 	}
 	return target, true

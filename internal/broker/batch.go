@@ -26,6 +26,7 @@ type Batch struct {
 	nowUnixMs int64
 
 	origin  *session // whose message is passing the gate, for No Local
+	resent  bool     // that message has the DUP flag
 	touched []*conn  // those that may have something new to send
 
 	// Scratch space for one message.
@@ -79,6 +80,9 @@ func (b *Batch) touch(c *conn) {
 		b.touched = append(b.touched, c)
 	}
 }
+
+// Resent reports whether the message at the gate may have been here before.
+func (b *Batch) Resent() bool { return b.resent }
 
 // enter passes a session's own message through the gate.
 func (b *Batch) enter(from *session, m router.Message) (heard bool, err error) {

@@ -65,7 +65,9 @@ func (c *conn) accept(batch *Batch, p *mqtt.Publish) verdict {
 		counters.lost[refusedNotAuthorized]++
 		return verdict{mqtt.NotAuthorized, "this client may not publish on the topic"}
 	}
+	batch.resent = p.Dup && p.QoS == 1 // a repeat at QoS 2 never gets this far
 	heard, err := batch.enter(c.session, p.Message(batch.nowUnixMs))
+	batch.resent = false
 	switch {
 	case err != nil:
 		counters.lost[refusalOf(err)]++

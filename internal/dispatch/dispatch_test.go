@@ -180,7 +180,7 @@ func TestReloadDiscardsNothing(t *testing.T) {
 
 type recordingArchive struct{ feed *durability.Queue }
 
-func (a *recordingArchive) Stamp(tx *durability.Tx, _ *router.Message) (durability.Target, bool) {
+func (a *recordingArchive) Stamp(tx *durability.Tx, _ *router.Message, _ bool) (durability.Target, bool) {
 	a.feed = tx.CreateQueue("archive", durability.KeepAll)
 	return durability.Target{Queue: a.feed}, true
 }

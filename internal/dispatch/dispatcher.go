@@ -26,7 +26,7 @@ const sweepInterval = time.Second
 
 // Stamper is the archive. Stamp is called once for each entering message.
 type Stamper interface {
-	Stamp(tx *durability.Tx, m *router.Message) (feed durability.Target, archived bool)
+	Stamp(tx *durability.Tx, m *router.Message, resent bool) (feed durability.Target, archived bool)
 }
 
 // Options configures a Dispatcher.

@@ -26,7 +26,7 @@ func (d *Dispatcher) Enter(b *broker.Batch, m *router.Message) (heard bool, err 
 	}
 	var feed durability.Target
 	if d.archive != nil {
-		feed = d.stamp(b.Tx(), m)
+		feed = d.stamp(b.Tx(), m, b.Resent())
 	}
 	if match.mayReturn {
 		d.scratch.marked = d.guard.Mark(d.scratch.marked[:0], m, m.Topic)
@@ -47,8 +47,8 @@ func (d *Dispatcher) Enter(b *broker.Batch, m *router.Message) (heard bool, err 
 }
 
 // stamp returns a target with no queue for a message that is not archived.
-func (d *Dispatcher) stamp(tx *durability.Tx, m *router.Message) durability.Target {
-	if feed, archived := d.archive.Stamp(tx, m); archived {
+func (d *Dispatcher) stamp(tx *durability.Tx, m *router.Message, resent bool) durability.Target {
+	if feed, archived := d.archive.Stamp(tx, m, resent); archived {
 		return feed
 	}
 	return durability.Target{}

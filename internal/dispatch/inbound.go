@@ -20,6 +20,8 @@ type Inbound struct {
 	Park string
 	// Unmatched parks a copy under the budget for unmatched deliveries.
 	Unmatched bool
+	// Resent is the DUP flag.
+	Resent bool
 }
 
 // Receipt says what may be acknowledged, and when.

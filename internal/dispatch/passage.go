@@ -75,7 +75,7 @@ func (p *passage) plan(in *Inbound) error {
 	} else {
 		p.passLoopGuard(in.Routes)
 		if len(p.routes) > 0 {
-			p.stampOnce()
+			p.stampOnce(in.Resent)
 		}
 		if err := p.planRoutes(); err != nil {
 			return err
@@ -93,7 +93,7 @@ func (p *passage) plan(in *Inbound) error {
 }
 
 func (p *passage) planParking(in *Inbound) {
-	p.stampOnce()
+	p.stampOnce(in.Resent)
 	switch {
 	case in.Unmatched:
 		p.park(router.Route{From: p.source}, outbox.ReasonUnmatched, "no route and no recorded filter matches it")
@@ -122,7 +122,7 @@ func (p *passage) passLoopGuard(routes []router.Route) {
 }
 
 // stampOnce archives the message under the topic that local subscribers will see, if any do.
-func (p *passage) stampOnce() {
+func (p *passage) stampOnce(resent bool) {
 	if p.archive == nil {
 		return
 	}
@@ -133,7 +133,7 @@ func (p *passage) stampOnce() {
 			break
 		}
 	}
-	p.feed = p.stamp(p.batch.Tx(), &p.message)
+	p.feed = p.stamp(p.batch.Tx(), &p.message, resent)
 	p.message.Topic = arrivedAs
 }
 

@@ -171,10 +171,12 @@ func (in *intake) sort(batch []link.Delivery) (held *classify.Replay) {
 		}
 		alreadyParked := i == 0 && d.Message.QoS > 0 && in.backlog.headParked
 		if verdict.Park && !alreadyParked {
-			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: verdict.ParkedRoutes, Park: outbox.ReasonPinnedReplay})
+			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: verdict.ParkedRoutes, Park: outbox.ReasonPinnedReplay, Resent: d.Dup})
 		}
 		if len(routes) > 0 || verdict.Unmatched {
-			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: routes, Park: unfit(d, len(routes)), Unmatched: verdict.Unmatched})
+			in.inbound = append(in.inbound, dispatch.Inbound{
+				Message: d.Message, Routes: routes, Park: unfit(d, len(routes)), Unmatched: verdict.Unmatched, Resent: d.Dup,
+			})
 		}
 		in.sorted = append(in.sorted, sorted{
 			end: len(in.inbound), replay: verdict.Replay, marker: verdict.Marker,
