@@ -144,6 +144,8 @@ func (c *connection) failure() error {
 func (c *connection) close() {
 	if c.serving {
 		c.stopSending()
+		// A Send to a destination that has stopped reading ends only with the link.
+		defer time.AfterFunc(settleTimeout+goodbyeTimeout, c.link.Close).Stop()
 		if c.intake != nil {
 			c.intake.settle(c.link.Done())
 		}
