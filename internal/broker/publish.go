@@ -53,6 +53,28 @@ func (b *Batch) HasSubscriber(topic string) bool {
 	return len(found.recipients) > 0 || len(found.groups) > 0
 }
 
+// Rejects reports whether Publish would now give ErrQueueFull.
+func (b *Batch) Rejects(m *router.Message) bool {
+	if b.broker.settings.QueueOverflow != config.Reject {
+		return false
+	}
+	b.deliveries, b.targets = b.deliveries[:0], b.targets[:0]
+	found := b.broker.index.match(m.Topic)
+	for i := range found.recipients {
+		if r := &found.recipients[i]; r.tag != "" && !b.plan(r.session, r.tag, m) {
+			return true
+		}
+	}
+	for _, group := range found.groups {
+		turn := group.turn
+		member := group.pick(b.broker.settings, m)
+		if group.turn = turn; member != nil && !b.plan(member.session, member.tag, m) {
+			return true
+		}
+	}
+	return false
+}
+
 // route decides every copy's fate first, so that a refusal leaves no trace.
 func (b *Batch) route(m *router.Message, also []durability.Target, retain bool) (heard bool, err error) {
 	b.deliveries, b.targets = b.deliveries[:0], append(b.targets[:0], also...)

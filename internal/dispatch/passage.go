@@ -86,7 +86,21 @@ func (p *passage) plan(in *Inbound) error {
 			return err
 		}
 	}
-	if len(p.writes) > 1 && p.message.QoS > 0 && !p.batch.Tx().HasRoom(len(p.writes)*p.message.Size()) {
+	return p.checkRoom()
+}
+
+// checkRoom keeps a later write from failing after an earlier one was made,
+// which each new attempt would repeat.
+func (p *passage) checkRoom() error {
+	if len(p.writes) < 2 || p.message.QoS == 0 {
+		return nil
+	}
+	for i := range p.writes {
+		if w := &p.writes[i]; w.local != nil && p.batch.Rejects(&w.message) {
+			return broker.ErrQueueFull
+		}
+	}
+	if !p.batch.Tx().HasRoom(len(p.writes) * p.message.Size()) {
 		return durability.ErrFull
 	}
 	return nil

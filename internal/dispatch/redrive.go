@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"holdfast/durability"
 	"holdfast/internal/admin"
 	"holdfast/outbox"
 	"holdfast/router"
@@ -52,8 +51,8 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request admin.RedriveRequest
 	}
 	if len(p.writes) == 0 {
 		return fmt.Errorf("no route from %s matches its topic: add one, or name one with --via", letter.Route.From)
-	} else if len(p.writes) > 1 && !b.Tx().HasRoom(len(p.writes)*p.message.Size()) {
-		return durability.ErrFull
+	} else if err := p.checkRoom(); err != nil {
+		return err
 	}
 	if err := p.apply(&Receipt{}); err != nil {
 		return err
