@@ -33,7 +33,7 @@ func (s *sender) collect() error {
 
 func (s *sender) receive(confirms []Confirm, open bool) error {
 	if !open {
-		return ErrLinkEnded
+		return errLinkEnded
 	}
 	s.apply(confirms)
 	return nil

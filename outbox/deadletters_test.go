@@ -106,7 +106,7 @@ func TestLetterFormat(t *testing.T) {
 		t.Fatalf("decoded %+v: %v", letter, err)
 	}
 	entry.Tag = "2"
-	if _, err := decodeLetter("", &entry); !errors.Is(err, ErrUnknownFormat) {
+	if _, err := decodeLetter("", &entry); !errors.Is(err, errUnknownFormat) {
 		t.Fatalf("a newer letter gave %v", err)
 	}
 }
@@ -120,7 +120,7 @@ func TestEntryOfANewerVersionIsLeftQueued(t *testing.T) {
 		link := f.serve(&fakeLink{window: 1})
 		<-link.done
 		_, abandonErr := f.Abandon(t.Context())
-		if err != nil || !errors.Is(link.err, ErrUnknownFormat) || !errors.Is(abandonErr, ErrUnknownFormat) || f.Len() != 1 {
+		if err != nil || !errors.Is(link.err, errUnknownFormat) || !errors.Is(abandonErr, errUnknownFormat) || f.Len() != 1 {
 			t.Fatalf("Serve gave %v, Abandon %v, and %d are left", link.err, abandonErr, f.Len())
 		}
 	})

@@ -72,7 +72,7 @@ func decodeLetter(idPrefix string, entry *durability.Entry) (Letter, error) {
 	var header letterHeader
 	if entry.Tag != letterVersion || !strings.HasPrefix(string(entry.Message.Properties), string(prefix)) ||
 		json.Unmarshal([]byte(encoded), &header) != nil {
-		return Letter{}, fmt.Errorf("dead letter %s cannot be read: %w", id, ErrUnknownFormat)
+		return Letter{}, fmt.Errorf("dead letter %s cannot be read: %w", id, errUnknownFormat)
 	}
 	letter := Letter{
 		ID: id, Reason: header.Reason, Detail: header.Detail, ParkedAt: time.UnixMilli(header.ParkedUnixMs),

@@ -68,8 +68,8 @@ func (r *Refusal) Error() string { return r.Reason + ": " + r.Detail }
 // ErrStalled means that the destination stopped confirming. The link should be replaced.
 var ErrStalled = errors.New("the destination has stopped confirming messages")
 
-// ErrLinkEnded means that the link closed its channel of confirmations.
-var ErrLinkEnded = errors.New("the connection ended")
+// errLinkEnded means that a write failed, or that the link closed its channel of confirmations.
+var errLinkEnded = errors.New("the connection ended")
 
 // Why a message is a dead letter.
 const (

@@ -86,10 +86,10 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 		lane.findFloor()
 	}
 	o.setLinkUp(false)
-	if err == nil || errors.Is(err, ErrLinkEnded) {
+	if err == nil || errors.Is(err, errLinkEnded) {
 		err = s.settle(err)
 	}
-	if ctx.Err() != nil && errors.Is(err, ErrLinkEnded) {
+	if ctx.Err() != nil && errors.Is(err, errLinkEnded) {
 		return nil
 	}
 	return err
@@ -203,7 +203,7 @@ func (s *sender) round() (busy bool, err error) {
 	}
 	s.unflushed, s.lastFlush = false, time.Now()
 	if err := s.link.Flush(); err != nil {
-		return false, fmt.Errorf("%w: %w", ErrLinkEnded, err)
+		return false, fmt.Errorf("%w: %w", errLinkEnded, err)
 	}
 	// A long write on a slow link is not the destination's delay.
 	if s.lastFlush = time.Now(); wasIdle {
@@ -240,7 +240,7 @@ func (s *sender) settle(cause error) error {
 			if waiting = open; open {
 				s.apply(confirms)
 			} else if cause == nil {
-				cause, endedAt = ErrLinkEnded, time.Now()
+				cause, endedAt = errLinkEnded, time.Now()
 			}
 		case <-timeout.C:
 			waiting = false

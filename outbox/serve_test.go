@@ -20,7 +20,7 @@ func TestPipelinesWithinTheWindowAlsoOnResend(t *testing.T) {
 		first.reply(Accepted, 0, 2, 2)
 		expect(t, "after two confirmations", first.payloads(), numbers(0, 6))
 		first.cut()
-		if !errors.Is(first.err, ErrLinkEnded) || f.Len() != 8 {
+		if !errors.Is(first.err, errLinkEnded) || f.Len() != 8 {
 			t.Fatalf("Serve gave %v and left %d queued", first.err, f.Len())
 		}
 		expect(t, "on a narrower link", f.serve(&fakeLink{window: 3}).payloads(), []string{"1", "3", "4"})

@@ -19,8 +19,8 @@ const (
 	tagSeparator = "\x00"
 )
 
-// ErrUnknownFormat means that the log holds an entry that a newer version wrote.
-var ErrUnknownFormat = errors.New("it is in a format that this version of Holdfast does not know; run the version that wrote it")
+// errUnknownFormat means that the log holds an entry that a newer version wrote.
+var errUnknownFormat = errors.New("it is in a format that this version of Holdfast does not know; run the version that wrote it")
 
 func encodeTag(route router.Route) string {
 	return strings.Join([]string{tagVersion, route.From, route.StripPrefix, route.AddPrefix}, tagSeparator)
@@ -29,7 +29,7 @@ func encodeTag(route router.Route) string {
 func decodeTag(tag string) (router.Route, error) {
 	fields := strings.SplitN(tag, tagSeparator, 4)
 	if len(fields) != 4 || fields[0] != tagVersion {
-		return router.Route{}, fmt.Errorf("a queued message cannot be read: %w", ErrUnknownFormat)
+		return router.Route{}, fmt.Errorf("a queued message cannot be read: %w", errUnknownFormat)
 	}
 	return router.Route{From: fields[1], StripPrefix: fields[2], AddPrefix: fields[3]}, nil
 }

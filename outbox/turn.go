@@ -95,7 +95,7 @@ func (s *sender) sendEntries(lane *Lane, now time.Time) error {
 			continue
 		}
 		err := s.send(lane, entry.Tag, &entry.Message, 1)
-		if err == nil || errors.Is(err, ErrLinkEnded) { // a large message can end the link halfway
+		if err == nil || errors.Is(err, errLinkEnded) { // a large message can end the link halfway
 			s.flights = append(s.flights, flight{lane, entry.Index, entry.Message.Size()})
 			s.unconfirmed++
 			lane.sending.inFlight++
@@ -159,7 +159,7 @@ func (s *sender) send(lane *Lane, tag string, stored *router.Message, qos byte) 
 		if _, refused := errors.AsType[*Refusal](err); refused {
 			return err
 		}
-		s.lastFlush, err = time.Now(), fmt.Errorf("%w: %w", ErrLinkEnded, err)
+		s.lastFlush, err = time.Now(), fmt.Errorf("%w: %w", errLinkEnded, err)
 	}
 	s.sent++
 	s.unflushed = true

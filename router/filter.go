@@ -75,17 +75,6 @@ func Match(filter, topic string) bool {
 	return covers(filter, topic)
 }
 
-// Covers reports whether outer matches every topic that inner matches. Share
-// groups are ignored.
-func Covers(outer, inner string) bool {
-	_, outer = SplitShare(outer)
-	_, inner = SplitShare(inner)
-	if inner == "#" {
-		inner = "+/#" // the same topics, since none has zero levels
-	}
-	return covers(outer, inner)
-}
-
 func covers(outer, inner string) bool {
 	if hidesFrom(inner, outer) {
 		return false

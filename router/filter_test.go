@@ -54,7 +54,7 @@ func paths(depth int, levels ...string) []string {
 	return all
 }
 
-func TestCoversAndOverlapAgreeWithMatch(t *testing.T) {
+func TestOverlapAgreesWithMatch(t *testing.T) {
 	topics := paths(4, "a", "b", "other", "$s")
 	var filters []string
 	for _, filter := range paths(3, "a", "b", "$s", "+", "#") {
@@ -70,13 +70,12 @@ func TestCoversAndOverlapAgreeWithMatch(t *testing.T) {
 	}
 	for _, outer := range filters {
 		for _, inner := range filters {
-			covered, shared := true, false
+			shared := false
 			for i, inInner := range matches[inner] {
-				covered = covered && (!inInner || matches[outer][i])
 				shared = shared || inInner && matches[outer][i]
 			}
-			if Covers(outer, inner) != covered || Overlap(outer, inner) != shared {
-				t.Fatalf("%q and %q: want Covers %v and Overlap %v", outer, inner, covered, shared)
+			if Overlap(outer, inner) != shared {
+				t.Fatalf("%q and %q: want Overlap %v", outer, inner, shared)
 			}
 		}
 	}
@@ -97,7 +96,7 @@ func FuzzFilter(f *testing.F) {
 		if ValidateFilter(filter) != nil || ValidateTopic(topic) != nil || strings.HasPrefix(topic, sharePrefix) {
 			return
 		}
-		if !Covers(filter, filter) || Match(filter, topic) != Overlap(filter, topic) {
+		if !Overlap(filter, filter) || Match(filter, topic) != Overlap(filter, topic) {
 			t.Fatalf("%q and %q disagree", filter, topic)
 		}
 	})

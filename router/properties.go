@@ -73,12 +73,6 @@ func (p Properties) value(id byte) []byte {
 	return nil
 }
 
-// IsText reports whether the publisher declared the payload to be UTF-8.
-func (p Properties) IsText() bool {
-	format := p.value(payloadFormatID)
-	return len(format) == 1 && format[0] == 1
-}
-
 // ContentType returns the content type, or "".
 func (p Properties) ContentType() string { return string(p.value(contentTypeID)) }
 

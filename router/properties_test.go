@@ -10,7 +10,7 @@ const sampleProperties = "\x01\x01" + "\x03\x00\x04json" + "\x08\x00\x03r/1" + "
 
 func TestProperties(t *testing.T) {
 	all := Properties(sampleProperties).WithUser("k", "1").WithUser("other", "x").WithUser("k", "2")
-	if !all.IsText() || all.ContentType() != "json" || all.ResponseTopic() != "r/1" || !bytes.Equal(all.CorrelationData(), []byte{0xff, 0}) {
+	if all.ContentType() != "json" || all.ResponseTopic() != "r/1" || !bytes.Equal(all.CorrelationData(), []byte{0xff, 0}) {
 		t.Errorf("misread %q", all)
 	}
 	var users []string
