@@ -3,6 +3,7 @@ package durability
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -118,7 +119,7 @@ func TestEveryFieldSurvivesARestartAndAChangeOfCodec(t *testing.T) {
 			equal(t, "bytes", q.Bytes(), int64(m.Size()))
 			equal(t, "retained", retainedOf(l), map[string]string{m.Topic: string(m.Payload)})
 			tx = l.Begin()
-			value, _ := tx.Attribute(q, "key\x00")
+			value := maps.Collect(tx.Attributes(q))["key\x00"]
 			tx.Commit()
 			equal(t, "attribute", string(value), "value")
 		}

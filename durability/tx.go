@@ -170,13 +170,8 @@ func (tx *Tx) Delete(q *Queue, key string) {
 	}
 }
 
-// Attribute returns a value, which is immutable and stays valid.
-func (tx *Tx) Attribute(q *Queue, key string) (value []byte, ok bool) {
-	value, ok = q.attributes[key]
-	return value, ok
-}
-
 // Attributes yields a queue's attributes in no particular order. Use it before Commit.
+// The values are immutable and stay valid.
 func (tx *Tx) Attributes(q *Queue) iter.Seq2[string, []byte] { return maps.All(q.attributes) }
 
 // Remove takes an entry out of its queue, and reports whether it was there. It
