@@ -94,6 +94,18 @@ func (l *Log) Wait(p Position, at Level) error {
 	return l.writer.WaitWritten(uint64(p))
 }
 
+// maxUnwrittenBytes is how far commits may run ahead of the disk before Pace holds them back.
+const maxUnwrittenBytes = 4 << 20
+
+// Pace waits for a position to be written if the disk has fallen behind, since
+// commits stay in memory until then. Call it where commits may follow each other
+// without a Wait. A failure shows in Err.
+func (l *Log) Pace(p Position) {
+	if p != 0 && l.writer != nil && l.budget.UnwrittenBytes() > maxUnwrittenBytes {
+		_ = l.Wait(p, Written)
+	}
+}
+
 // Reached reports whether Wait would return nil at once.
 func (l *Log) Reached(p Position, at Level) bool {
 	switch {

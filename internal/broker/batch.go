@@ -70,7 +70,9 @@ func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
 	clear(b.touched)
 	b.touched = b.touched[:0]
 	b.message = router.Message{}
-	b.broker.mu.Unlock()
+	broker := b.broker
+	broker.mu.Unlock()
+	broker.log.Pace(position) // QoS 0 waits for no acknowledgement, yet may be retained or archived
 	return position, claimed
 }
 

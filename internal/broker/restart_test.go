@@ -165,6 +165,13 @@ func TestStorage(t *testing.T) {
 			c.publish(message("other", "x", 2))
 			r.expectSynced()
 		}},
+		{"log", "QoS 0 cannot run far ahead of the disk", func(r *rig) {
+			publisher, value := r.connect("p"), strings.Repeat("x", 1<<20)
+			for range 12 { // the clock stands still, so no timer writes
+				publisher.publish(retained("t", value, 0))
+			}
+			equal(r, "most is written", r.log.Stats().WrittenBytes >= 6<<20, true)
+		}},
 		{"log", "a full one refuses durable publishes only, and recovers by draining", func(r *rig) {
 			r.logOptions.MaxDiskBytes, r.logOptions.MaxSegmentBytes = 2<<20, 64<<10
 			r.connect("s", persistent).subscribe("t", 1).disconnect()

@@ -69,6 +69,9 @@ func (b *Budget) Accept(bytes int) { b.accepted.Add(int64(bytes)) }
 // Wrote counts accepted bytes that have reached their file.
 func (b *Budget) Wrote(bytes int) { b.written.Add(int64(bytes)) }
 
+// UnwrittenBytes are accepted, but still only in memory.
+func (b *Budget) UnwrittenBytes() int64 { return b.accepted.Load() - b.written.Load() }
+
 // Room is how many more bytes of messages may be accepted. It can be negative.
 func (b *Budget) Room() int64 {
 	if b.starved.Load() > 0 {
