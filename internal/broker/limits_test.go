@@ -72,6 +72,25 @@ func TestQueueLimits(t *testing.T) {
 			c.expectOnly("3")
 			r.expectLost(droppedOffline, 2)
 		}},
+		{"max_queued_messages", "a longer offline queue loses one message for each new one, not all its excess", func(r *rig) {
+			r.config.MaxQueuedMessages = 2
+			r.connect("s", persistent).subscribe("t", 1).disconnect()
+			publisher, c := r.connect("p").count(1, 6), r.connect("s", persistent, receiveMax(1))
+			first := c.peek("1")
+			publisher.count(7, 7)
+			c.finish(first)
+			c.expectOnly("3", "4", "5", "6", "7")
+			r.expectLost(droppedOverflow, 1)
+		}},
+		{"max_offline_messages", "a queue that was longer while connected is cut by the next message", func(r *rig) {
+			r.config.MaxOfflineMessages = 2
+			c := r.connect("s", persistent, receiveMax(1)).subscribe("t", 1)
+			publisher := r.connect("p").count(1, 6)
+			c.peek("1")
+			c.drop()
+			publisher.count(7, 7)
+			r.connect("s", persistent).expectOnly("1", "6", "7")
+		}},
 		{"max_queued_messages", "a burst that fits the window does not overflow", func(r *rig) {
 			r.config.MaxQueuedMessages = 1
 			c := r.connect("s", receiveMax(3)).subscribe("t", 1)

@@ -142,9 +142,7 @@ func (b *Batch) carryOut(m *router.Message, retain bool) error {
 			b.noteQueued(d.session, d.tag, m)
 		case displace:
 			b.noteQueued(d.session, d.tag, m)
-			for !d.session.hasRoom(b.broker.settings, 0, 0) && b.tx.DropOldest(d.session.queue) {
-				lost[droppedOverflow]++
-			}
+			b.displaceOldest(d.session)
 		case overflow:
 			lost[droppedOverflow]++
 		case noOfflineUse:
@@ -152,6 +150,16 @@ func (b *Batch) carryOut(m *router.Message, retain bool) error {
 		}
 	}
 	return nil
+}
+
+// displaceOldest pays for a message that a full queue has taken. A connected
+// client may be working off a longer offline queue, so its count only stops growing.
+func (b *Batch) displaceOldest(s *session) {
+	limits := b.broker.settings
+	for over := !s.hasRoom(limits, 0, 0); over && b.tx.DropOldest(s.queue); {
+		b.broker.counters.lost[droppedOverflow]++
+		over = !s.hasMemory(limits, 0, 0) || s.conn == nil && !s.hasRoom(limits, 0, 0)
+	}
 }
 
 func (b *Batch) noteQueued(s *session, t tag, m *router.Message) {
@@ -182,9 +190,10 @@ func (s *session) hasRoom(limits *settings, messages, bytes int) bool {
 		credit := min(max(s.conn.window.size-(length-waiting), 0), maxWindowCredit)
 		excess = waiting + messages - credit - limits.MaxQueuedMessages
 	}
-	if excess > 0 {
-		return false
-	}
-	// One message always fits, or a large one could never be delivered.
-	return !s.queue.InMemory() || length+messages <= 1 || s.queue.Bytes()+int64(bytes) <= limits.MaxQueuedMemory
+	return excess <= 0 && s.hasMemory(limits, messages, bytes)
+}
+
+// hasMemory always lets one message fit, or a large one could never be delivered.
+func (s *session) hasMemory(limits *settings, messages, bytes int) bool {
+	return !s.queue.InMemory() || s.queue.Len()+messages <= 1 || s.queue.Bytes()+int64(bytes) <= limits.MaxQueuedMemory
 }
