@@ -27,6 +27,7 @@ type Batch struct {
 
 	origin  *session // whose message is passing the gate, for No Local
 	resent  bool     // that message has the DUP flag
+	isWill  bool     // that message cannot be sent again, so no subscriber's queue may refuse it
 	touched []*conn  // those that may have something new to send
 
 	// Scratch space for one message.
@@ -94,11 +95,17 @@ func (b *Batch) enter(from *session, m router.Message) (heard bool, err error) {
 	return heard, err
 }
 
-// publishUnstored gives the connected subscribers a refused message whose
-// publisher cannot be told to try again. At QoS 0 it needs no room anywhere.
-func (b *Batch) publishUnstored(from *session, m router.Message) {
+// publishRefused gives the subscribers a refused message whose publisher cannot
+// be told to try again. At QoS 0 it needs no room anywhere. The retained value
+// that it should have replaced is out of date, and goes [3.1.1 MQTT-3.3.1-7].
+func (b *Batch) publishRefused(from *session, m router.Message) {
+	if m.Retain {
+		b.tx.ClearRetained(m.Topic)
+	}
 	b.origin, b.message = from, m
-	b.message.QoS = 0
-	_, _ = b.route(&b.message, nil, false)
+	if _, err := b.route(&b.message, nil, false); err != nil {
+		b.message.QoS = 0
+		_, _ = b.route(&b.message, nil, false)
+	}
 	b.origin = nil
 }

@@ -52,6 +52,8 @@ func will(delaySeconds uint32) option {
 	}
 }
 
+func retainWill(c *mqtt.Connect) { c.Will.Retain = true }
+
 func user(name, password string) option {
 	return func(c *mqtt.Connect) {
 		c.HasUsername, c.HasPassword, c.Username, c.Password = true, true, name, []byte(password)

@@ -59,7 +59,7 @@ var losses = [lossKinds]struct{ label, warning string }{
 	droppedSessionEnded:    {"session_ended", "dropped the queued messages of sessions that expired or were started afresh"},
 	droppedTooLarge:        {"too_large", "dropped messages above a client's Maximum Packet Size"},
 	droppedNotAuthorized:   {"not_authorized", "dropped queued messages that the ACL no longer lets their client read"},
-	droppedWill:            {"will_refused", "found no room for wills in some route or queue"},
+	droppedWill:            {"will_refused", "found no room for wills in a route, the log or the retained messages"},
 	discardedAbsent:        {"qos0_client_absent", ""},
 	discardedSlowReader:    {"qos0_slow_reader", "discarded QoS 0 messages for clients that read too slowly: see max_queued_memory"},
 	discardedCleanSession:  {"clean_session_ended", ""},

@@ -72,7 +72,7 @@ func (c *conn) accept(batch *Batch, p *mqtt.Publish) verdict {
 	case err != nil:
 		counters.lost[refusalOf(err)]++
 		if p.QoS == 0 {
-			batch.publishUnstored(c.session, p.Message(batch.nowUnixMs))
+			batch.publishRefused(c.session, p.Message(batch.nowUnixMs))
 		}
 		return verdict{mqtt.QuotaExceeded, err.Error()}
 	case !heard:

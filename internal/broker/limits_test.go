@@ -108,13 +108,15 @@ func TestQueueLimits(t *testing.T) {
 			other.expectOnly("1")
 			other.subscribe("t", 0).expectNothing()
 		}},
-		{"queue_overflow", "a rejected will still reaches the connected subscribers", func(r *rig) {
+		{"queue_overflow", "reject costs a will only the copy for the full queue", func(r *rig) {
 			r.config.QueueOverflow, r.config.MaxOfflineMessages = config.Reject, 1
-			r.connect("s", persistent).subscribe("#", 1).disconnect()
-			watcher := r.connect("watcher").subscribe("will", 1)
-			r.connect("p", will(0)).count(1, 1).drop()
-			watcher.expectOnly("gone")
-			r.expectLost(droppedWill, 1)
+			r.connect("full", persistent).subscribe("#", 1).disconnect()
+			r.connect("absent", persistent).subscribe("will", 1).disconnect()
+			r.connect("p", will(0), retainWill).count(1, 1).drop()
+			r.connect("absent", persistent).expectOnly("gone")
+			r.connect("late").subscribe("will", 1).expectOnly("gone")
+			r.connect("full", persistent).expectOnly("1")
+			r.expectLost(droppedOverflow, 1)
 		}},
 		{"routes", "a full one refuses a publish, but hides neither QoS 0 nor a will from local subscribers", func(r *rig) {
 			r.gate = fullGate{}
@@ -316,6 +318,17 @@ func TestStateLimits(t *testing.T) {
 			watcher.expectOnly(large)
 			r.expectLost(refusedRetainedFull, 2)
 			c.publish(retained("a", "", 1), retained("b", large, 1))
+		}},
+		{"3.1.1 MQTT-3.3.1-7", "a will or QoS 0 that cannot be retained still ends the value it replaces", func(r *rig) {
+			r.connect("p").publish(retained("will", "up", 1), retained("t", "old", 1))
+			r.config.MaxRetainedBytes = 1
+			r.reload()
+			r.connect("absent", persistent).subscribeWith(0, mqtt.Subscription{Filter: "will", QoS: 1, RetainHandling: mqtt.SendNoRetained})
+			r.connect("absent", persistent).disconnect()
+			r.connect("p", will(0), retainWill).publish(retained("t", "longer", 0)).drop()
+			r.connect("late").subscribe("#", 1).expectNothing()
+			r.connect("absent", persistent).expectOnly("gone")
+			r.expectLost(droppedWill, 1)
 		}},
 		{"max_inflight_messages", "is the window of a 3.x client", func(r *rig) {
 			r.config.MaxInflightMessages = 1

@@ -111,9 +111,9 @@ func (b *Batch) plan(s *session, t tag, m *router.Message) bool {
 		d.fate = enqueue
 	case s.conn == nil && limits.MaxOfflineMessages == 0:
 		d.fate = noOfflineUse
-	case limits.QueueOverflow == config.Reject:
+	case limits.QueueOverflow == config.Reject && !b.isWill:
 		return false
-	case limits.QueueOverflow == config.DropNewest:
+	case limits.QueueOverflow == config.Reject, limits.QueueOverflow == config.DropNewest:
 		d.fate = overflow
 	default:
 		d.fate = displace

@@ -25,6 +25,8 @@ func (b *Batch) publishWill(s *session) {
 		return
 	}
 	m := will.Message(b.nowUnixMs)
+	b.isWill = true
+	defer func() { b.isWill = false }()
 	if _, err := b.enter(s, m); err == nil {
 		return
 	}
@@ -33,6 +35,6 @@ func (b *Batch) publishWill(s *session) {
 	b.origin, b.message = s, m
 	_, err := b.Publish(&b.message, nil)
 	if b.origin = nil; err != nil {
-		b.publishUnstored(s, m)
+		b.publishRefused(s, m)
 	}
 }
