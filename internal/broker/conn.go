@@ -63,6 +63,7 @@ type conn struct {
 
 	largestOutputBytes int
 
+	reprieve    *reprieve
 	closing     bool
 	cause       error
 	departed    chan struct{} // set while another connection waits for this one's client ID

@@ -86,7 +86,10 @@ func (c *conn) sweep(batch *Batch) (again bool) {
 		c.backlog.stalled = true
 		batch.touch(c)
 	}
-	return len(c.backlog.items) > 0 || c.window.isLarge()
+	if c.reprieve != nil {
+		c.reviewReprieve(batch)
+	}
+	return len(c.backlog.items) > 0 || c.window.isLarge() || c.reprieve != nil
 }
 
 // lossReport logs what the counters have gained, so that a flood of drops is one line.

@@ -24,8 +24,8 @@ func (c *conn) onPublish(batch *Batch, frame mqtt.Frame) error {
 		}
 	}
 	switch {
-	case p.QoS > 0 && c.broker.stopping:
-		return nil // unacknowledged, so the client sends it again to the next run
+	case p.QoS > 0 && (c.broker.stopping || c.reprieve != nil):
+		return nil // unacknowledged, so the client sends it again on its next connection
 	case p.QoS == 2:
 		return c.onPublishQoS2(batch, &p)
 	}
@@ -99,6 +99,8 @@ func refusalOf(err error) loss {
 // over, as in Mosquitto: a client would only send it again, for ever.
 func (c *conn) answer(batch *Batch, p *mqtt.Publish, v verdict) error {
 	switch {
+	case p.QoS > 0 && v.reason == mqtt.QuotaExceeded && c.version != mqtt.V5:
+		return c.closeWhenDrained(batch, refusal(v.reason, v.detail))
 	case p.QoS == 0 && v.reason == mqtt.TopicNameInvalid,
 		p.QoS > 0 && v.reason.Failed() && v.reason != mqtt.NotAuthorized && c.version != mqtt.V5:
 		return refusal(v.reason, v.detail)

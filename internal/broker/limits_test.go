@@ -118,6 +118,32 @@ func TestQueueLimits(t *testing.T) {
 			r.connect("full", persistent).expectOnly("1")
 			r.expectLost(droppedOverflow, 1)
 		}},
+		{"queue_overflow", "a refused 3.x publisher may first drain its own queue, which may be the cause", func(r *rig) {
+			r.config.QueueOverflow, r.config.MaxQueuedMessages, r.config.MaxInflightMessages = config.Reject, 1, 1
+			r.connect("s", v311, persistent).subscribe("t", 1).disconnect()
+			r.connect("p").count(1, 4)
+			c := r.connect("s", v311, persistent)
+			first := c.peek("1")
+			c.write(message("t", "refused", 1))
+			c.write(message("u", "must not overtake it", 1))
+			c.finish(first)
+			for _, payload := range []string{"2", "3", "4"} {
+				r.wait(drainPatience / 2)
+				c.take(payload)
+			}
+			r.wait(sweepInterval)
+			c.expectClosed()
+			r.connect("s", v311, persistent).publish(message("t", "again", 1)).expectOnly("again")
+		}},
+		{"queue_overflow", "a refused 3.x publisher that drains nothing is disconnected all the same", func(r *rig) {
+			r.gate = fullGate{}
+			c := r.connect("s", v311).subscribe("t", 1)
+			r.inject(1, "t", "x")
+			c.peek("x")
+			c.write(message("u", "refused", 1))
+			r.wait(drainPatience + sweepInterval)
+			c.expectClosed()
+		}},
 		{"routes", "a full one refuses a publish, but hides neither QoS 0 nor a will from local subscribers", func(r *rig) {
 			r.gate = fullGate{}
 			watcher, publisher := r.connect("watcher").subscribe("#", 1), r.connect("p", will(0))
