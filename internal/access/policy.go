@@ -39,12 +39,15 @@ func load[Content any](path string, parse func(name, text string) (*Content, err
 	return parse(path, text)
 }
 
-// Credential stands for a password that was accepted, without holding it.
-// The zero Credential belongs to a client that proved nothing.
+// Credential is a password that was accepted, kept for Renew. The zero
+// Credential belongs to a client that proved nothing.
 type Credential struct {
-	username string
-	hash     hash
+	username, password string
+	hash               hash
 }
+
+// String keeps the password out of logs.
+func (c Credential) String() string { return c.username }
 
 // HasPasswords reports whether there is a password file, even an empty one.
 func (p *Policy) HasPasswords() bool { return p != nil && p.passwords != nil }
@@ -62,7 +65,7 @@ func (p *Policy) Authenticate(username string, password []byte) (Credential, boo
 	if !stored.matches(password) || !known {
 		return Credential{}, false
 	}
-	return Credential{username: username, hash: stored}, true
+	return Credential{username: username, password: string(password), hash: stored}, true
 }
 
 // StillValid reports whether the entry that accepted c is unchanged in this
@@ -73,6 +76,12 @@ func (p *Policy) StillValid(c Credential) bool {
 	}
 	stored, known := p.passwords.byUser[c.username]
 	return known && stored == c.hash
+}
+
+// Renew checks a credential that is not StillValid: a file that was generated
+// again has new salts for the same passwords. It is as slow as Authenticate.
+func (p *Policy) Renew(c Credential) (Credential, bool) {
+	return p.Authenticate(c.username, []byte(c.password))
 }
 
 // Permissions returns what a client may do. An anonymous client has the user

@@ -59,6 +59,24 @@ func (s *settings) stillAdmits(c *conn) bool {
 	return s.AdmitsAnonymous(*c.endpoint)
 }
 
+// renewCredentials returns a successor for each connected client's credential
+// that the policy no longer knows: the zero one if the password has changed.
+// It hashes outside the lock.
+func (b *Broker) renewCredentials(policy *access.Policy) map[access.Credential]access.Credential {
+	renewed := map[access.Credential]access.Credential{}
+	b.mu.Lock()
+	for c := range b.conns {
+		if c.session != nil && c.identity.proof == byPassword && !policy.StillValid(c.identity.credential) {
+			renewed[c.identity.credential] = access.Credential{}
+		}
+	}
+	b.mu.Unlock()
+	for old := range renewed {
+		renewed[old], _ = policy.Renew(old)
+	}
+	return renewed
+}
+
 // DisconnectUntrusted ends the connections to one listener whose certificates it no longer trusts.
 func (b *Broker) DisconnectUntrusted(address string, trusts func(net.Conn) bool) {
 	var suspects []*conn

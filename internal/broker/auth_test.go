@@ -10,12 +10,16 @@ import (
 
 // passwords writes a file in which each user's password is "secret".
 func (r *rig) passwords(users ...string) {
-	const salt = "twelve bytes"
-	hash, content := sha512.Sum512([]byte("secret"+salt)), ""
+	content := ""
 	for _, name := range users {
-		content += name + ":$6$" + base64.StdEncoding.EncodeToString([]byte(salt)) + "$" + base64.StdEncoding.EncodeToString(hash[:]) + "\n"
+		content += passwordLine(name, "secret", "twelve bytes")
 	}
 	r.config.PasswordFile = r.file(content)
+}
+
+func passwordLine(name, password, salt string) string {
+	hash := sha512.Sum512([]byte(password + salt))
+	return name + ":$6$" + base64.StdEncoding.EncodeToString([]byte(salt)) + "$" + base64.StdEncoding.EncodeToString(hash[:]) + "\n"
 }
 
 func TestAccessRules(t *testing.T) {
@@ -92,6 +96,16 @@ func TestAccessRules(t *testing.T) {
 			removed.expectDisconnect(mqtt.NotAuthorized)
 			nameless.expectDisconnect(mqtt.NotAuthorized)
 			kept.ping()
+		}},
+		{"reload", "a password that is only hashed anew keeps its clients, and a changed one does not", func(r *rig) {
+			r.passwords("alice", "bob")
+			kept, changed := r.connect("a", alice), r.connect("b", bob)
+			for _, salt := range []string{"another salt", "and one more"} {
+				r.config.PasswordFile = r.file(passwordLine("alice", "secret", salt) + passwordLine("bob", "new", salt))
+				r.reload()
+				kept.ping()
+			}
+			changed.expectDisconnect(mqtt.NotAuthorized)
 		}},
 		{"reload", "a new ACL applies to subscriptions and to what is already queued", func(r *rig) {
 			restrict(r, "topic read #")

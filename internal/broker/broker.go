@@ -114,6 +114,7 @@ func New(o Options) (*Broker, error) {
 // clients that could no longer connect. What a CONNACK has promised holds until
 // that connection ends.
 func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
+	renewed := b.renewCredentials(policy)
 	batch := b.Begin()
 	defer batch.Commit()
 	previous := b.settings
@@ -133,10 +134,14 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 		}
 	}
 	for _, s := range sessions {
-		switch {
-		case s.conn == nil:
+		if s.conn == nil {
 			batch.advance(s)
-		case !b.settings.stillAdmits(s.conn):
+			continue
+		}
+		if credential, ok := renewed[s.conn.identity.credential]; ok {
+			s.conn.identity.credential = credential
+		}
+		if !b.settings.stillAdmits(s.conn) {
 			s.conn.close(batch, refusal(mqtt.NotAuthorized, "the reloaded configuration no longer admits this client"))
 		}
 	}
