@@ -61,6 +61,14 @@ func TestPublishRules(t *testing.T) {
 			equal(r, "has expiry", c.take("never").HasExpiry, false)
 			r.expectLost(droppedExpired, 1)
 		}},
+		{"MQTT-3.3.2-5", "an expiry interval of 0 reaches only those who can take it at once", func(r *rig) {
+			r.connect("absent", persistent).subscribe("t", 1).disconnect()
+			c := r.connect("s").subscribe("t", 1)
+			r.connect("p").publish(expiring(message("t", "1", 0), 0), expiring(retained("t", "2", 1), 0))
+			c.expectOnly("1", "2")
+			r.wait(time.Second / 4)
+			r.connect("absent", persistent).subscribe("t", 1).expectNothing()
+		}},
 		{"MQTT-3.3.2-12", "a client's topic aliases are resolved and can be reassigned", func(r *rig) {
 			c := r.connect("s").subscribe("#", 0)
 			publisher := r.connect("p")

@@ -40,6 +40,9 @@ func NewPublish(m *router.Message, nowUnixMs int64) Publish {
 	return p
 }
 
+// shortestLifeMs lets a message with an expiry interval of 0 reach those who can take it at once.
+const shortestLifeMs = 250
+
 // Message returns the message of a packet that has just arrived. It shares p's memory.
 func (p *Publish) Message(nowUnixMs int64) router.Message {
 	m := router.Message{
@@ -47,7 +50,7 @@ func (p *Publish) Message(nowUnixMs int64) router.Message {
 		ArrivedUnixMs: nowUnixMs, QoS: p.QoS, Retain: p.Retain,
 	}
 	if p.HasExpiry {
-		m.ExpiresUnixMs = nowUnixMs + int64(p.ExpirySeconds)*1000
+		m.ExpiresUnixMs = nowUnixMs + max(int64(p.ExpirySeconds)*1000, shortestLifeMs)
 	}
 	return m
 }
