@@ -104,8 +104,9 @@ func (c *conn) close(batch *Batch, cause error) {
 }
 
 func (c *conn) sayWhy(batch *Batch, cause error) {
+	const shortestConnackBytes = 5
 	var told *mqtt.Error
-	if !errors.As(cause, &told) || c.version == 0 || c.session != nil && c.version != mqtt.V5 {
+	if !errors.As(cause, &told) || c.version == 0 || c.maxPacketBytes < shortestConnackBytes || c.session != nil && c.version != mqtt.V5 {
 		return
 	}
 	properties := mqtt.Properties{ReasonString: c.reasonString(told.Detail)}

@@ -33,11 +33,16 @@ func (c *conn) handshake(limits *settings) {
 	batch := b.Begin()
 	c.version = connect.Version
 	c.maxPacketBytes = int(min(cmp.Or(connect.Properties.MaximumPacketBytes, mqtt.MaxPacketBytes), mqtt.MaxPacketBytes))
+	var connack mqtt.Connack
 	if err == nil {
 		err = c.admit(&connect)
 	}
 	if err == nil {
-		c.attach(batch, &connect, limits)
+		connack.Properties = c.negotiate(&connect, limits)
+		err = c.fitConnack(&connack)
+	}
+	if err == nil {
+		c.attach(batch, &connect, &connack)
 	} else {
 		c.clientID = connect.ClientID
 		c.close(batch, err)
@@ -109,15 +114,14 @@ func (c *conn) admit(connect *mqtt.Connect) error {
 }
 
 // attach gives the connection its session, and answers with CONNACK.
-func (c *conn) attach(batch *Batch, connect *mqtt.Connect, limits *settings) {
+func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack) {
 	b := c.broker
-	connack := mqtt.Connack{Properties: c.negotiate(connect, limits)}
 	if previous := b.connectionOf(c.clientID); previous != nil { // [MQTT-3.1.4-3]
 		previous.close(batch, refusal(mqtt.SessionTakenOver, "another connection has this client ID"))
 	}
 	expirySeconds := requestedExpiry(connect)
-	if capped := limits.capExpiry(expirySeconds, c.version); capped != expirySeconds {
-		expirySeconds, connack.Properties.SessionExpirySeconds = capped, &capped
+	if capped := connack.Properties.SessionExpirySeconds; capped != nil {
+		expirySeconds = *capped
 	}
 
 	owned := b.settings.owns(c.identity)
@@ -161,6 +165,9 @@ func (c *conn) negotiate(connect *mqtt.Connect, limits *settings) mqtt.Propertie
 		c.clientID = "auto" + rand.Text()[:19]
 		told.AssignedClientID = c.clientID
 	}
+	if capped := limits.capExpiry(requestedExpiry(connect), c.version); capped != requestedExpiry(connect) {
+		told.SessionExpirySeconds = &capped
+	}
 	c.bridge = connect.Bridge
 	c.wantsProblemInfo = !connect.Properties.NoProblemInfo
 	c.aliases.maxOutbound = min(int(connect.Properties.TopicAliasMaximum), maxTopicAliases)
@@ -174,6 +181,22 @@ func (c *conn) negotiate(connect *mqtt.Connect, limits *settings) mqtt.Propertie
 		c.keepalive, told.ServerKeepAliveSeconds = most, new(uint16(most/time.Second))
 	}
 	return told
+}
+
+// fitConnack leaves out the limits that a client with very little room can do without [MQTT-3.1.2-24].
+func (c *conn) fitConnack(connack *mqtt.Connack) error {
+	fits := func() bool {
+		var room [64]byte
+		return len(connack.Append(room[:0], c.version)) <= c.maxPacketBytes
+	}
+	if fits() {
+		return nil
+	}
+	told := &connack.Properties
+	if told.TopicAliasMaximum, told.MaximumPacketBytes, told.ReceiveMaximum = 0, 0, 0; fits() {
+		return nil
+	}
+	return refusal(mqtt.PacketTooLarge, "CONNACK would exceed the client's Maximum Packet Size")
 }
 
 func requestedExpiry(connect *mqtt.Connect) uint32 {

@@ -150,6 +150,20 @@ func TestConnectRules(t *testing.T) {
 				r.Fatalf("DISCONNECT has %d bytes", size)
 			}
 		}},
+		{"MQTT-3.1.2-24", "CONNACK fits Maximum Packet Size, or refuses and takes nothing over", func(r *rig) {
+			atMost := func(bytes uint32) option { return func(c *mqtt.Connect) { c.Properties.MaximumPacketBytes = bytes } }
+			for id, limit := range map[string]int{"a": 5, "b": 15, "": 40} {
+				c := r.dial(loopback)
+				c.send(connectPacket(id, atMost(uint32(limit))).Append(nil))
+				connack := c.next(mqtt.CONNACK)
+				equal(r, "accepted within the limit", connack.Body[1] == 0 && connack.Size <= limit, true)
+			}
+			r.expectRefusal(mqtt.PacketTooLarge, "", atMost(30))
+			first, second := r.connect("c"), r.dial(loopback)
+			second.send(connectPacket("c", atMost(4)).Append(nil))
+			second.expectClosed()
+			first.ping()
+		}},
 		{"versions", "3.1, 3.1.1 and 5 mix", func(r *rig) {
 			clients := []*client{r.connect("a", v31), r.connect("b", v311), r.connect(strings.Repeat("é", 1000))}
 			for _, c := range clients {
