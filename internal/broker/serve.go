@@ -84,6 +84,9 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 		b.disconnectAll()
 	}
 	b.running.Wait()
+	if first {
+		b.handOverEnded() // the clean sessions have just ended, and their queues are in memory
+	}
 	return err
 }
 

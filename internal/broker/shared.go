@@ -70,7 +70,7 @@ func (b *Broker) handOverEnded() {
 
 func (b *Broker) handOver(s *session) (done bool) {
 	var entries []durability.Entry
-	for !b.isStopped() {
+	for !b.isStopped() || s.queue.InMemory() { // the next run can finish a queue in the log
 		var err error
 		entries, err = s.queue.Peek(durability.ReadOptions{MaxCount: maxTakeCount, MaxBytes: chunkBytes}, entries)
 		if err != nil {

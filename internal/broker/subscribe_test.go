@@ -146,7 +146,16 @@ func TestSharedSubscriptionRules(t *testing.T) {
 			heir.expectOnly("begun 1", "waiting")
 			r.expectLost(discardedCleanSession, 2)
 		}},
-		{"MQTT-4.8.2-4", "an absent member keeps its messages until its session expires", func(r *rig) {
+		{"MQTT-4.8.2-4", "QoS 2 that has begun is completed with the same member", func(r *rig) {
+			c := r.connect("member", persistent).subscribe(filter, 2)
+			r.connect("p").publish(message("t", "x", 2))
+			c.peek("x")
+			other := r.connect("other").subscribe(filter, 2)
+			c.drop()
+			r.connect("member", persistent).expectOnly("x")
+			other.expectNothing()
+		}},
+		{"4.8.2", "an absent member keeps its messages until its session expires", func(r *rig) {
 			r.connect("absent", expiry(60)).subscribe(filter, 1).disconnect()
 			r.connect("p").count(1, 2)
 			heir := r.connect("heir").subscribe(filter, 1)
@@ -160,6 +169,15 @@ func TestSharedSubscriptionRules(t *testing.T) {
 			a.send(mqtt.Ack{Type: mqtt.PUBACK, PacketID: a.peek("1").PacketID, Reason: mqtt.UnspecifiedError}.Append(nil, mqtt.V5))
 			a.drop()
 			b.expectNothing()
+		}},
+		{"shared", "a stop ends the clean sessions, whose messages go to the members that outlive it", func(r *rig) {
+			r.connect("heir", persistent).subscribe(filter, 1).disconnect()
+			c := r.connect("clean", receiveMax(1)).subscribe(filter, 1)
+			r.connect("p").count(1, 2)
+			c.peek("1")
+			r.must(r.broker.Shutdown(r.Context()))
+			r.stop()
+			r.connect("heir", persistent).expectOnly("1", "2")
 		}},
 		{"shared", "a hand-over that finds no room waits, also across a crash", func(r *rig) {
 			r.config.QueueOverflow, r.config.MaxOfflineMessages = "reject", 2
