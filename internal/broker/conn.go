@@ -17,7 +17,7 @@ import (
 )
 
 // lingerTimeout is how long a closing connection has to take its last packets.
-const lingerTimeout = 2 * time.Second
+const lingerTimeout = 5 * time.Second
 
 var errGoodbye = errors.New("the client sent DISCONNECT")
 

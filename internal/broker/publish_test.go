@@ -130,6 +130,17 @@ func TestPublishRules(t *testing.T) {
 			c.write(message("t", "", 2))
 			c.expectDisconnect(mqtt.ReceiveMaximumExceeded)
 		}},
+		{"closing", "a slow client has time to read why", func(r *rig) {
+			c := r.connect("p")
+			resume := c.stopReading()
+			defer resume()
+			id := c.write(message("t", "", 2))
+			c.write(message("a/+", "", 0))
+			r.wait(4 * time.Second)
+			resume()
+			c.expectAck(mqtt.PUBREC, id)
+			c.expectDisconnect(mqtt.TopicNameInvalid)
+		}},
 		{"MQTT-4.3.3-10 12", "QoS 2 is delivered once per packet ID until PUBREL", func(r *rig) {
 			c, publisher := r.connect("s").subscribe("t", 1), r.connect("p")
 			p := mqtt.Publish{Topic: "t", Payload: []byte("x"), QoS: 2, PacketID: 9}
