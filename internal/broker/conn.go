@@ -37,6 +37,7 @@ type conn struct {
 	broken bool
 
 	// The handshake sets these.
+	serial           uint64 // counts the accepted connections from 1
 	clientID         string
 	identity         identity
 	version          mqtt.Version

@@ -150,6 +150,7 @@ func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack
 	}
 	b.connected++
 	b.counters.accepted++
+	c.serial = b.counters.accepted
 	b.counters.mostConnected = max(b.counters.mostConnected, b.connected)
 	c.reply(batch, afterCommit, connack.Append(c.buffer(), c.version))
 }

@@ -36,7 +36,11 @@ func (c *conn) onPublish(batch *Batch, frame mqtt.Frame) error {
 // after a crash a resend is either new or known, and never both.
 func (c *conn) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
 	s := c.session
-	if _, known := s.received[p.PacketID]; known { // [MQTT-4.3.3-10]
+	fresh := receipt{connection: c.serial}
+	if s.persistent {
+		fresh.checksum = contentChecksum(p)
+	}
+	if earlier, known := s.received[p.PacketID]; known && (p.Dup || earlier.isRepeatedBy(fresh)) { // [MQTT-4.3.3-10]
 		c.reply(batch, afterAll, mqtt.Ack{Type: mqtt.PUBREC, PacketID: p.PacketID}.Append(c.buffer(), c.version))
 		return nil
 	}
@@ -46,10 +50,10 @@ func (c *conn) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
 	if v := c.accept(batch, p); v.reason.Failed() {
 		return c.answer(batch, p, v) // [MQTT-4.3.3-9]
 	}
-	s.received = with(s.received, p.PacketID)
+	s.noteReceived(p.PacketID, fresh)
 	c.unreleased++
 	if s.durable() {
-		batch.tx.Put(s.queue, receivedKey(p.PacketID), markValue)
+		batch.tx.Put(s.queue, receivedKey(p.PacketID), encodeReceipt(fresh))
 	}
 	return c.answer(batch, p, verdict{})
 }
@@ -125,10 +129,12 @@ func (c *conn) onPubrel(batch *Batch, frame mqtt.Frame) error {
 	}
 	s := c.session
 	pubcomp := mqtt.Ack{Type: mqtt.PUBCOMP, PacketID: pubrel.PacketID, Reason: mqtt.PacketIDNotFound}
-	if _, known := s.received[pubrel.PacketID]; known {
+	if released, known := s.received[pubrel.PacketID]; known {
 		pubcomp.Reason = mqtt.Success
 		delete(s.received, pubrel.PacketID) // [MQTT-4.3.3-12]
-		c.unreleased = max(c.unreleased-1, 0)
+		if released.connection == c.serial {
+			c.unreleased--
+		}
 		if s.durable() {
 			batch.tx.Delete(s.queue, receivedKey(pubrel.PacketID))
 		}

@@ -60,12 +60,12 @@ func (s *session) loadAttribute(key string, value []byte) (err error) {
 	case kind+"/" == subscriptionPrefix:
 		s.subscriptions[name], err = decodeSubscription(name, value)
 	case kind+"/" == receivedPrefix:
-		var packetID uint64
-		packetID, err = decodeMark(name, 16, value)
-		s.received = with(s.received, uint16(packetID))
+		packetID, r, err := decodeReceipt(name, value)
+		s.noteReceived(packetID, r)
+		return err
 	case kind+"/" == releasedPrefix:
 		var index uint64
-		index, err = decodeMark(name, 64, value)
+		index, err = decodeMark(name, value)
 		s.released = with(s.released, index)
 	default:
 		err = errors.New("this Holdfast does not know it: run the newer Holdfast that wrote it")
@@ -73,8 +73,8 @@ func (s *session) loadAttribute(key string, value []byte) (err error) {
 	return err
 }
 
-func decodeMark(name string, bits int, value []byte) (uint64, error) {
-	number, err := strconv.ParseUint(name, 10, bits)
+func decodeMark(name string, value []byte) (uint64, error) {
+	number, err := strconv.ParseUint(name, 10, 64)
 	return number, errors.Join(err, openValue(value).finish())
 }
 

@@ -54,6 +54,23 @@ func TestRestarts(t *testing.T) {
 				r.connect("p", persistent).publish(p)
 				r.connect("s", persistent).expectOnly("first", "second")
 			}},
+			{how, "a device that has forgotten its QoS 2 publish may reuse the ID for another", func(r *rig) {
+				r.connect("s", persistent).subscribe("t", 1).disconnect()
+				begin := func(publisher *client, payload string, dup bool) {
+					publisher.expectAck(mqtt.PUBREC, publisher.write(mqtt.Publish{Topic: "t", Payload: []byte(payload), QoS: 2, PacketID: 1, Dup: dup}))
+				}
+				begin(r.connect("p", persistent), "first", false)
+				end(r)
+				publisher := r.connect("p", persistent)
+				begin(publisher, "marked as a duplicate", true)
+				begin(publisher, "second", false)
+				begin(publisher, "on the same connection", false)
+				publisher.drop()
+				begin(r.connect("p", persistent), "third", false)
+				end(r)
+				begin(r.connect("p", persistent), "third", false)
+				r.connect("s", persistent).expectOnly("first", "second", "third")
+			}},
 			{how, "expiry runs on while the broker is down", func(r *rig) {
 				r.config.MessageTTL, r.config.RetainedTTL = time.Minute, time.Minute
 				r.connect("short", expiry(60)).disconnect()

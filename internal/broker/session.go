@@ -30,7 +30,7 @@ type session struct {
 	will          *mqtt.Will
 	timer         *time.Timer // for the will and the expiry, while the client is absent
 
-	received map[uint16]struct{} // QoS 2 from the client: packet IDs that await PUBREL
+	received map[uint16]receipt  // QoS 2 from the client: packet IDs that await PUBREL
 	released map[uint64]struct{} // QoS 2 to the client: entries that await PUBCOMP
 
 	permissions   *access.Permissions

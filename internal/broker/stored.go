@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 
 	"holdfast/internal/mqtt"
@@ -15,7 +16,7 @@ import (
 //	session         flags (1 owned, 2 ended), expiry seconds, left at (Unix ms; 0 while connected), client ID, user name
 //	will            flags (1 retain, 2 has expiry), QoS, delay seconds, expiry seconds, topic, properties, payload
 //	sub/FILTER      flags (1 No Local, 2 Retain As Published), QoS, Subscription Identifier
-//	received/ID     nothing more: the client's QoS 2 packet ID awaits PUBREL
+//	received/ID     CRC-32 of topic and payload: the client's QoS 2 publish awaits PUBREL
 //	released/INDEX  nothing more: the QoS 2 entry has had its PUBREC
 const (
 	storedVersion = 1
@@ -78,6 +79,15 @@ func decodeSubscription(filter string, value []byte) (*subscription, error) {
 	options.NoLocal, options.RetainAsPublished = f.flags()
 	options.QoS = byte(f.number(2))
 	return newSubscription(options, uint32(f.number(mqtt.MaxSubscriptionID))), f.finish()
+}
+
+func encodeReceipt(r receipt) []byte { return valueWriter{storedVersion}.number(uint64(r.checksum)) }
+
+func decodeReceipt(name string, value []byte) (uint16, receipt, error) {
+	packetID, err := strconv.ParseUint(name, 10, 16)
+	f := openValue(value)
+	r := receipt{checksum: uint32(f.number(math.MaxUint32))}
+	return uint16(packetID), r, errors.Join(err, f.finish())
 }
 
 type valueWriter []byte

@@ -59,7 +59,7 @@ func TestStoredFormat(t *testing.T) {
 			equal(r, "the same will", reflect.DeepEqual(s.will, lastWill), true)
 			sub := s.subscriptions["a/+"]
 			equal(r, "the subscription", fmt.Sprint(sub.id, sub.QoS, sub.NoLocal, sub.RetainAsPublished), "300 2 true true")
-			equal(r, "the QoS 2 state", fmt.Sprint(s.received, s.released), "map[513:{}] map[1:{}]")
+			equal(r, "the QoS 2 state", fmt.Sprint(s.received, s.released), "map[513:{0 112844655}] map[1:{}]")
 		}},
 		{"version", "a newer one is refused, and the log is left alone", func(r *rig) {
 			r.connect("expired", expiry(1)).disconnect()
