@@ -95,6 +95,9 @@ func utf16Order(content []byte) (unicode.Endianness, bool) {
 	return unicode.BigEndian, bytes.HasPrefix(content, []byte{0xfe, 0xff}) || content[0] == 0 && content[1] != 0
 }
 
+// maxProblems keeps a file of the wrong kind from flooding the terminal and the log.
+const maxProblems = 10
+
 // Lines calls visit with each trimmed line that is neither blank nor a # comment.
 // It returns all of visit's errors, each with the file's name and the line.
 func Lines(name, text string, visit func(number int, line string) error) error {
@@ -107,6 +110,9 @@ func Lines(name, text string, visit func(number int, line string) error) error {
 		if err := visit(i+1, line); err != nil {
 			problems = append(problems, fmt.Errorf("%s:%d: %w", name, i+1, err))
 		}
+	}
+	if untold := len(problems) - maxProblems; untold > 1 {
+		problems = append(problems[:maxProblems], fmt.Errorf("%s: and %d more lines with errors", name, untold))
 	}
 	return errors.Join(problems...)
 }

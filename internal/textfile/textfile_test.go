@@ -35,3 +35,10 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAFileOfTheWrongKindGetsAShortAnswer(t *testing.T) {
+	err := Lines("f", strings.Repeat("x\n", 50), func(int, string) error { return errors.New("bad") })
+	if lines := strings.Split(err.Error(), "\n"); len(lines) != 11 || lines[10] != "f: and 40 more lines with errors" {
+		t.Error(err)
+	}
+}
