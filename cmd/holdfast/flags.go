@@ -19,6 +19,6 @@ func confirmation(cmd *cobra.Command) func(question string) error {
 		if *yes {
 			return nil
 		}
-		return cli.Confirm(cmd.InOrStdin(), cmd.ErrOrStderr(), question)
+		return cli.Confirm(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr(), question)
 	}
 }

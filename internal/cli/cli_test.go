@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -31,8 +32,19 @@ func TestExitCode(t *testing.T) {
 
 func TestConfirm(t *testing.T) {
 	for answer, want := range map[string]bool{"y\n": true, "YES": true, "": false, "\n": false, "no\n": false} {
-		if err := Confirm(strings.NewReader(answer), io.Discard, "Go on?"); (err == nil) != want {
+		if err := Confirm(t.Context(), strings.NewReader(answer), io.Discard, "Go on?"); (err == nil) != want {
 			t.Errorf("answer %q: %v", answer, err)
 		}
+	}
+}
+
+func TestAnInterruptLeavesThePrompt(t *testing.T) {
+	silent, keyboard := io.Pipe()
+	defer keyboard.Close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	var shown strings.Builder
+	if err := Confirm(ctx, silent, &shown, "Go on?"); err == nil || shown.String() != "Go on? [y/N] \n" {
+		t.Errorf("showed %q and returned %v", &shown, err)
 	}
 }
