@@ -32,6 +32,8 @@ admin:
 broker:
   listeners:
     - address: %s
+durability:
+  fsync_policy: always
 
 sessions:
   - name: cloud
