@@ -105,8 +105,11 @@ func (l *reloader) Apply(ctx context.Context, file string) (admin.Reloaded, erro
 	l.moving.Lock()
 	defer l.moving.Unlock()
 	if running := l.runtime.config.Load().Path; isOtherFile(file, running) {
+		if running == "" {
+			return admin.Reloaded{}, admin.Errorf(http.StatusConflict, "the process was started without a config file; restart it to use %s", file)
+		}
 		return admin.Reloaded{}, admin.Errorf(http.StatusConflict,
-			"the process runs %s, not %s; copy the new config over that file, or restart with --config", cmp.Or(running, "no config file"), file)
+			"the process runs %s, not %s; copy the new config over that file, or restart with --config", running, file)
 	}
 	move, err := l.prepare(ctx, "")
 	return l.finish(move, err)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/spf13/cobra"
+
 	"holdfast/internal/admin"
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
@@ -23,11 +25,32 @@ func configPath() string {
 }
 
 // checkConfigFlag keeps a mistyped --config from reaching some other process.
-func checkConfigFlag() error {
-	if _, err := os.Stat(*configFlag); *configFlag != "" && errors.Is(err, os.ErrNotExist) {
+func checkConfigFlag(cmd *cobra.Command) error {
+	if !cmd.Flags().Changed("config") {
+		warnOfIgnoredConfig(cmd)
+		return nil
+	}
+	switch info, err := os.Stat(*configFlag); {
+	case *configFlag == "":
+		return errors.New("--config is empty; name the config file")
+	case errors.Is(err, os.ErrNotExist):
 		return fmt.Errorf("there is no config file %s; check the path given to --config", *configFlag)
+	case err == nil && info.IsDir():
+		return fmt.Errorf("%s is a folder; give --config the config file", *configFlag)
 	}
 	return nil
+}
+
+// warnOfIgnoredConfig speaks up where the defaults would silently stand in for a file with nearly the right name.
+func warnOfIgnoredConfig(cmd *cobra.Command) {
+	if configPath() != "" {
+		return
+	}
+	for _, name := range []string{"holdfast.yml", "holdfast.json", "holdfast.yaml.txt"} {
+		if _, err := os.Stat(name); err == nil {
+			cmd.PrintErrf("holdfast: %s is not used; rename it to %s, or add --config %[1]s\n", name, defaultConfigFile)
+		}
+	}
 }
 
 func loadConfig() (*config.Config, error) {

@@ -117,6 +117,7 @@ route takes the current routes that match it.`,
 	selected := dlqSelectionFlags(cmd)
 	cmd.Flags().StringVar(&request.Via, "via", "", "send them through this `ROUTE` of the running config, whatever its filter")
 	cmd.Flags().BoolVar(&request.CurrentRoutes, "current-routes", false, "send them through every route of the running config that matches")
+	_ = cmd.RegisterFlagCompletionFunc("via", completeRoute)
 	cmd.MarkFlagsMutuallyExclusive("via", "current-routes")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -166,6 +167,8 @@ func dlqDeleteCommand() *cobra.Command {
 func dlqFilterFlags(cmd *cobra.Command, route, reason *string) {
 	cmd.Flags().StringVar(route, "route", "", "only the letters of this `ROUTE`")
 	cmd.Flags().StringVar(reason, "reason", "", "only the letters with this `REASON`, such as too_large")
+	_ = cmd.RegisterFlagCompletionFunc("route", completeRoute)
+	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(dispatch.LetterReasons, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func dlqSelectionFlags(cmd *cobra.Command) func(ids []string) (admin.LetterSelection, error) {

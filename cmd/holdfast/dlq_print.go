@@ -83,12 +83,7 @@ func printLetterResult(w io.Writer, result admin.LetterResult, verb string, asJS
 	return fmt.Errorf("kept %s:%s", countLetters(result.Failed), &reasons)
 }
 
-func countLetters(count int) string {
-	if count == 1 {
-		return "1 dead letter"
-	}
-	return strconv.Itoa(count) + " dead letters"
-}
+func countLetters(count int) string { return cli.Count(count, "dead letter", "dead letters") }
 
 func describeSelection(selection admin.LetterSelection) string {
 	text := "every dead letter"

@@ -27,7 +27,7 @@ These commands use the store directly, so they work whether or not Holdfast runs
 
 // onLedger makes run the body of a command whose first argument is a session.
 func onLedger(cmd *cobra.Command, run func(operator *ledgerops.Operator, args []string) error) *cobra.Command {
-	cmd.ValidArgsFunction = completeLedgerSession
+	cmd.ValidArgsFunction = completeSession
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		cfg, err := loadConfig()
 		if err != nil {
@@ -38,15 +38,6 @@ func onLedger(cmd *cobra.Command, run func(operator *ledgerops.Operator, args []
 		return run(ledgerops.New(cfg, opened), args)
 	}
 	return cmd
-}
-
-func completeLedgerSession(_ *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if cfg, err := loadConfig(); err == nil && len(args) == 0 {
-		for _, session := range cfg.Sessions {
-			names = append(names, session.Name)
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 // ledgerSay prints one line, whose values may come from a broker or a config.

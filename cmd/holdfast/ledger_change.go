@@ -60,13 +60,16 @@ forgotten. See runbooks/ledger-forget.md.`,
 		Example: "  holdfast ledger forget cloud 'site1/#'",
 		Args:    cobra.ExactArgs(2),
 	}
-	confirm := confirmation(cmd)
+	asJSON, confirm := jsonFlag(cmd), confirmation(cmd)
 	force := cmd.Flags().Bool("force", false, "do without the 0x11, for MQTT 3.1.1 and brokers that always answer with success")
 	return onLedger(cmd, func(operator *ledgerops.Operator, args []string) error {
 		if err := operator.Forget(cmd.Context(), args[0], args[1], *force, confirm); err != nil {
 			return err
 		}
 		announceLedgerChange(cmd)
+		if *asJSON {
+			return cli.PrintJSON(cmd.OutOrStdout(), map[string]string{"session": args[0], "forgotten": args[1]})
+		}
 		return ledgerSay(cmd, fmt.Sprintf("Forgot %s. A running session tries again by itself.", args[1]))
 	})
 }

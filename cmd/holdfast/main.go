@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/cli"
+	"holdfast/internal/version"
 )
 
 // root gets its commands from the init function of each command's file.
@@ -24,6 +25,7 @@ Exit codes: 0 fine, 1 failed, 2 wrong usage or config.`,
 	Example: `  holdfast demo                       # watch messages cross a bridge
   holdfast run --config site.yaml
   holdfast status --wait full`,
+	Version:       version.String(),
 	SilenceErrors: true,
 	SilenceUsage:  true,
 }
@@ -41,28 +43,17 @@ func main() {
 func execute(ctx context.Context) error {
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), checkConfigFlag())
+		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), checkConfigFlag(cmd))
 		started = err == nil
 		return err
 	}
+	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
-		requireSubcommand(cmd)
+		explainUsage(cmd)
 	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !started {
 		return cli.Usage(fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()))
 	}
-	return err
-}
-
-// requireSubcommand keeps a mistyped subcommand from printing help and exiting with 0.
-func requireSubcommand(group *cobra.Command) {
-	if group.Runnable() {
-		return
-	}
-	group.Args = cobra.NoArgs
-	group.RunE = func(cmd *cobra.Command, _ []string) error {
-		_ = cmd.Help()
-		return cli.Usage(fmt.Errorf("`%s` needs one of the commands above", cmd.CommandPath()))
-	}
+	return usageIfInvalid(err)
 }

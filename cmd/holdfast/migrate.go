@@ -7,13 +7,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/cli"
 )
 
 func init() {
 	cmd := &cobra.Command{
-		Use:   "migrate",
-		Short: "Finish the removal of a filter, or check the upstream backlog",
-		Long:  "Finish the removal of a filter, or check the upstream backlog. See runbooks/managed-filter-migration.md.",
+		Use:     "migrate",
+		Short:   "Finish the removal of a filter, or check the upstream backlog",
+		Long:    "Finish the removal of a filter, or check the upstream backlog. See runbooks/managed-filter-migration.md.",
+		Example: "  holdfast migrate verify cloud\n  holdfast migrate drain cloud",
 	}
 	cmd.AddCommand(migrateDrainCommand(), migrateVerifyCommand())
 	root.AddCommand(cmd)
@@ -32,7 +34,8 @@ It is safe to interrupt: what is not drained stays on the broker.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	run := sessionTask(cmd, admin.TaskDrain, func(result admin.TaskResult) string {
-		return fmt.Sprintf("Drained %d replays. No filter of session %s is still retiring; its state is %s.", result.Replays, result.Session, result.State)
+		return fmt.Sprintf("Drained %s. No filter of session %s is still retiring; its state is %s.",
+			cli.Count(result.Replays, "replay", "replays"), result.Session, result.State)
 	})
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		_, err := run(args[0], admin.TaskRequest{})

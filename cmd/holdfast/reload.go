@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -46,9 +44,5 @@ func postConfigFile[Reply admin.Plan | admin.Reloaded](cmd *cobra.Command, route
 			return reply, err
 		}
 	}
-	reply, err = admin.Post[Reply](cmd.Context(), connect(), route, request)
-	if refusal, ok := errors.AsType[*admin.Error](err); ok && refusal.HTTPStatus == http.StatusUnprocessableEntity {
-		err = cli.Usage(err)
-	}
-	return reply, err
+	return admin.Post[Reply](cmd.Context(), connect(), route, request)
 }

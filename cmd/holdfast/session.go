@@ -7,10 +7,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/cli"
 )
 
 func init() {
-	cmd := &cobra.Command{Use: "session", Short: "Reset or retire an upstream session"}
+	cmd := &cobra.Command{
+		Use:     "session",
+		Short:   "Reset or retire an upstream session",
+		Example: "  holdfast session reset cloud\n  holdfast session retire cloud",
+	}
 	cmd.AddCommand(sessionResetCommand(), sessionRetireCommand())
 	root.AddCommand(cmd)
 }
@@ -30,9 +35,9 @@ It is safe to interrupt. See runbooks/session-reset.md.`,
 	}
 	confirm := confirmation(cmd)
 	run := sessionTask(cmd, admin.TaskReset, func(result admin.TaskResult) string {
-		return fmt.Sprintf("Session %s started afresh after %d deliveries were drained; its state is %s.\n"+
+		return fmt.Sprintf("Session %s started afresh after draining %s; its state is %s.\n"+
 			"The gap lasted %.3f s from %s. Messages published upstream in it did not reach this session, and retained messages are sent again.",
-			result.Session, result.Deliveries, result.State, result.GapSeconds, result.GapStart.Format(time.RFC3339))
+			result.Session, cli.Count(result.Deliveries, "delivery", "deliveries"), result.State, result.GapSeconds, result.GapStart.Format(time.RFC3339))
 	})
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := confirm(fmt.Sprintf("This drains session %s, discards it on the broker and subscribes again. Messages published in that gap are missed;\n"+
@@ -77,13 +82,14 @@ It is safe to interrupt: the session subscribes again and carries on. See runboo
 func describeRetirement(result admin.TaskResult) string {
 	text := fmt.Sprintf("Session %s is retired. Deliveries drained: %d.", result.Session, result.Deliveries)
 	if result.Abandoned > 0 {
-		text += fmt.Sprintf("\n%d queued messages are now dead letters: `holdfast dlq list --reason abandoned`.", result.Abandoned)
+		text += fmt.Sprintf("\nIts outbox became %s: `holdfast dlq list --reason abandoned`.", countLetters(result.Abandoned))
 	}
 	if result.BrokerSessionLeft {
 		text += "\nIts broker was not reached, and keeps the session until it expires."
 	}
 	if result.Queued > 0 {
-		text += fmt.Sprintf("\n%d messages have entered its outbox since: remove the routes to it, then run this again with --abandon.", result.Queued)
+		text += fmt.Sprintf("\n%s entered its outbox since: remove the routes to it, then run this again with --abandon.",
+			cli.Count(result.Queued, "message has", "messages have"))
 	}
 	if result.State != "" {
 		text += "\nRemove the session and its routes from the config now, or a restart will start it afresh."

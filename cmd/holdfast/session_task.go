@@ -22,6 +22,7 @@ const taskProgressInterval = time.Second
 func sessionTask(
 	cmd *cobra.Command, task admin.SessionTask, describe func(admin.TaskResult) string,
 ) func(session string, request admin.TaskRequest) (admin.TaskResult, error) {
+	cmd.ValidArgsFunction = completeSession
 	asJSON := jsonFlag(cmd)
 	timeout := cmd.Flags().Duration("timeout", 0, "interrupt the work after this long (default: go on while it makes progress)")
 	return func(session string, request admin.TaskRequest) (admin.TaskResult, error) {

@@ -12,7 +12,11 @@ import (
 )
 
 func init() {
-	cmd := &cobra.Command{Use: "wal", Short: "Print, check and repair the write-ahead log"}
+	cmd := &cobra.Command{
+		Use:     "wal",
+		Short:   "Print, check and repair the write-ahead log",
+		Example: "  holdfast wal verify\n  holdfast wal dump | jq .kind",
+	}
 	cmd.AddCommand(walDumpCommand(), walVerifyCommand(), walRepairCommand())
 	root.AddCommand(cmd)
 }

@@ -84,6 +84,9 @@ func TestForgetByTheRunbook(t *testing.T) {
 	if state := filterState(node, "site1/#"); state != "" {
 		t.Errorf("the forgotten filter is %q", state)
 	}
+
+	node.MustRun("ledger", "seed", "cloud", "guess/#")
+	rig.Contains(t, node.MustRun("ledger", "forget", "cloud", "guess/#", "--yes", "--force", "--json"), `"forgotten": "guess/#"`)
 }
 
 func TestMoveByTheRunbookUnderTraffic(t *testing.T) {

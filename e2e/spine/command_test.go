@@ -44,7 +44,8 @@ func TestInvalidConfigReportsEveryProblem(t *testing.T) {
 func TestWrongUsageExitsWith2(t *testing.T) {
 	t.Parallel()
 	node := rig.New(t, "")
-	for _, line := range []string{"stauts", "status --nope", "status extra", "status --wait ready", "ledger", "ledger shw", "run --config missing.yaml", "status --config missing.yaml"} {
+	for _, line := range []string{"stauts", "status --nope", "status extra", "status --wait ready", "ledger", "ledger shw", "run --config missing.yaml", "status --config missing.yaml",
+		"check --config=", "status --config .", "completion nope"} {
 		if result := node.Run(strings.Fields(line)...); result.Code != 2 {
 			t.Errorf("holdfast %s: exit code %d\n%s", line, result.Code, result.Output())
 		}
@@ -58,10 +59,8 @@ func TestEveryCommandHasAnExampleAndCompletes(t *testing.T) {
 	var visit func(path ...string)
 	visit = func(path ...string) {
 		help := node.MustRun(append(path, "--help")...)
-		_, listing, isGroup := strings.Cut(help, "Available Commands:")
-		if !isGroup {
-			rig.Contains(t, help, "Examples:")
-		}
+		rig.Contains(t, help, "Examples:")
+		_, listing, _ := strings.Cut(help, "Available Commands:")
 		for _, match := range subcommand.FindAllStringSubmatch(listing, -1) {
 			if match[1] != "help" && match[1] != "completion" {
 				visit(append(path[:len(path):len(path)], match[1])...)
@@ -71,6 +70,32 @@ func TestEveryCommandHasAnExampleAndCompletes(t *testing.T) {
 	visit()
 	rig.Contains(t, node.MustRun("completion", "bash"), "__start_holdfast")
 	rig.Contains(t, node.MustRun("__complete", "status", "--wait", ""), "subscribed")
+
+	node.WriteConfig(bridgeConfig(node.URL(), "", commandsRoute))
+	rig.Contains(t, node.MustRun("__complete", "session", "reset", ""), "cloud")
+	rig.Contains(t, node.MustRun("__complete", "dlq", "redrive", "--via", ""), "commands")
+	rig.Contains(t, node.MustRun("__complete", "dlq", "list", "--reason", ""), "too_large")
+	rig.Contains(t, node.MustRun("--version"), "holdfast version ")
+}
+
+func TestAWrongCommandLineSaysWhatWasExpected(t *testing.T) {
+	t.Parallel()
+	node := rig.Start(t, "")
+	expectFailure(t, node.Run("ledger", "forget", "cloud"), 2, "expected `holdfast ledger forget SESSION FILTER`, but got 1 argument")
+	expectFailure(t, node.Run("dlq", "list", "--reason", "nope"), 2, "too_large")
+}
+
+func TestAConfigThatIsNotInUseIsPointedOut(t *testing.T) {
+	t.Parallel()
+	node := rig.New(t, "")
+	node.Env = []string{"HOLDFAST_ADMIN_LISTEN=" + node.AdminAddress, "HOLDFAST_BROKER_LISTENERS_0_ADDRESS=" + node.Address}
+	if err := os.Rename(node.ConfigPath(), node.Path("holdfast.yml")); err != nil {
+		t.Fatal(err)
+	}
+	node.Start()
+	node.WaitLog("holdfast.yml is not used")
+	node.WriteConfig("")
+	expectFailure(t, node.Run("reload"), 1, "started without a config file; restart it")
 }
 
 func TestStartUpTroubleIsSaidInALine(t *testing.T) {
@@ -100,7 +125,7 @@ func TestStatusProbesAndMetrics(t *testing.T) {
 			t.Errorf("GET %s: %d, want %d", path, code, want)
 		}
 	}
-	expectFailure(t, node.Run("status", "--wait", "full", "--timeout", "100ms"), 1, "the level is running")
+	expectFailure(t, node.Run("status", "--wait", "full", "--timeout", "100ms"), 1, `the level is running, as session "cloud" is connecting`)
 
 	_, page := node.Get("/metrics")
 	rig.Contains(t, page, `holdfast_mqtt_router_unmatched_dropped_total{session="cloud"} 0`, "holdfast_durability_enabled 1")
@@ -184,6 +209,9 @@ func TestDemoShowsTrafficAlsoWhenItsPortsAreTaken(t *testing.T) {
 			return strings.Contains(output.String(), "cloud -> local  plant/cmd/") && strings.Contains(output.String(), "local -> cloud  site1/telemetry/")
 		})
 		rig.Contains(t, output.String(), "/#token=")
+		if strings.Contains(output.String(), "messages can be lost") {
+			t.Error("the demo warns of its own config")
+		}
 		configFile := regexp.MustCompile(`Config file +(\S+)`).FindStringSubmatch(output.String())[1]
 		rig.Contains(t, node.MustRun("status", "--config", configFile), "demo-edge", "full")
 		defer func() {

@@ -32,7 +32,7 @@ func AwaitLevel(ctx context.Context, find func() *Client, level Level, timeout t
 		if err == nil && status.Level.Rank() >= level.Rank() {
 			return status, nil
 		} else if err == nil {
-			err = fmt.Errorf("the level is %s", status.Level)
+			err = whyBelow(level, status)
 		}
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			return status, fmt.Errorf("gave up waiting for %s: %w", level, err)
@@ -43,4 +43,19 @@ func AwaitLevel(ctx context.Context, find func() *Client, level Level, timeout t
 		}
 		time.Sleep(pollInterval)
 	}
+}
+
+// whyBelow names the first session that holds the level down.
+func whyBelow(level Level, status Status) error {
+	for _, session := range status.Sessions {
+		if session.Level.Rank() >= level.Rank() {
+			continue
+		}
+		state := session.State
+		if session.Reason != "" {
+			state += " (" + session.Reason + ")"
+		}
+		return fmt.Errorf("the level is %s, as session %q is %s", status.Level, session.Name, state)
+	}
+	return fmt.Errorf("the level is %s", status.Level)
 }

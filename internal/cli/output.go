@@ -67,6 +67,14 @@ func (t *Table) Row(cells ...string) {
 // Flush prints the table.
 func (t *Table) Flush() error { return t.columns.Flush() }
 
+// Count spells a number with its noun, such as "1 replay" or "2 replays".
+func Count[Number int | int64 | uint64](number Number, one, many string) string {
+	if number == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", number, many)
+}
+
 // Bytes spells a size for people, such as "1.5 MiB".
 func Bytes(size int64) string {
 	if size < 1024 {

@@ -21,7 +21,8 @@ const (
 	maxListedFailures  = 20
 )
 
-var letterReasons = []string{
+// LetterReasons is every reason for which a message is parked.
+var LetterReasons = []string{
 	outbox.ReasonTooLarge, outbox.ReasonRefused, outbox.ReasonDropsConnection, outbox.ReasonInvalidTopic, outbox.ReasonNoSubscriber,
 	outbox.ReasonNoDestination, outbox.ReasonAbandoned, outbox.ReasonPinnedReplay, outbox.ReasonUnmatched,
 }
@@ -139,10 +140,10 @@ func matches(letter *outbox.Letter, route, reason string) bool {
 }
 
 func checkReason(reason string) error {
-	if reason == "" || slices.Contains(letterReasons, reason) {
+	if reason == "" || slices.Contains(LetterReasons, reason) {
 		return nil
 	}
-	return admin.Errorf(http.StatusBadRequest, "unknown reason %q: use one of %s", reason, strings.Join(letterReasons, ", "))
+	return admin.Errorf(http.StatusBadRequest, "unknown reason %q: use one of %s", reason, strings.Join(LetterReasons, ", "))
 }
 
 func explain(err error) error {
