@@ -94,7 +94,10 @@ func (l *Log) keep() (err error) {
 			l.options.Logger.Warn("could not free space in the log; will keep trying", "error", err)
 		}
 		k.unfinished = err != nil
-		_, full = l.measure()
+		if _, full = l.measure(); full && g.releasedBytes+g.shrunkBytes > 0 {
+			l.budget.Fit(l.store.Use(), true)
+			_, full = l.measure()
+		}
 	}
 	l.announce(full)
 	return err
@@ -138,6 +141,7 @@ func (l *Log) measure() (g growth, full bool) {
 		retainedBytes = l.codec().StoredBytes(int64(len(l.retained.values)), l.retained.bytes)
 	}
 	l.mu.Unlock()
+	l.budget.Fit(l.store.Use(), false)
 	// Attributes grow a checkpoint by a small part of what they add to the log.
 	l.budget.Replenish(max(retainedBytes, l.store.CheckpointBytes()) + max(g.loggedBytes/32, g.entries*entryBytes))
 	l.budget.Measure(l.store.Bytes)

@@ -69,7 +69,6 @@ func (r *recovery) resume() (err error) {
 	if l.codec() == record.JSON {
 		expansion = jsonExpansion
 	}
-	// This lets the reserve go until measure, so that the steps between have space on a full disk.
 	l.budget = space.New(l.dir, l.options.MaxDiskBytes, l.options.MaxSegmentBytes, expansion)
 	if damaged {
 		if err := r.setAside(); err != nil {

@@ -76,3 +76,47 @@ func TestTheReserveCoversTheIndexOfAWideFanOut(t *testing.T) {
 		}
 	}
 }
+
+func fill(dir *faultfs.Dir) {
+	dir.Fill(true)
+	dir.StopFilling()
+}
+
+func TestASmallDrainEndsTheRefusalsOnADiskThatStaysFull(t *testing.T) {
+	t.Parallel()
+	dir := newDisk(1 << 30)
+	l := must(openSimulated(dir, Options{}))
+	fillSynced(l, 0, 10)
+	q := l.Queues("")[0]
+	for range 3 {
+		fill(dir)
+		check(l.keep())
+	}
+	_, err := publish(l, message("refused"), q)
+	equal(t, "before the drain", err, ErrFull)
+	drain(l, q)
+	check(l.Wait(must(publish(l, message("accepted"), q)), Synced))
+}
+
+func TestALogStartsOnWhatOthersLeaveOfALargeDisk(t *testing.T) {
+	t.Parallel()
+	dir := newDisk(1 << 30)
+	check(dir.Reserve("another program's", 1<<30-3<<20))
+	l := must(openSimulated(dir, Options{}))
+	if accepted := fillUntilRefused(l, queueOf(l, "q", KeepAll)); accepted < 2000 {
+		t.Fatalf("3 MiB took %d messages", accepted)
+	}
+}
+
+func TestRestartsOnADiskThatOthersKeepFullSpareTheReserve(t *testing.T) {
+	t.Parallel()
+	dir := newDisk(8 << 20)
+	l := must(openSimulated(dir, Options{}))
+	accepted := fillUntilRefused(l, queueOf(l, "q", KeepAll))
+	dir.Fill(true)
+	for range 10 {
+		l = must(openSimulated(dir, Options{}))
+	}
+	dir.StopFilling()
+	equal(t, "delivered", drain(l, l.Queues("")[0]), accepted)
+}

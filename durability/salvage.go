@@ -153,7 +153,11 @@ func (r *recovery) setAside() error {
 		slices.Sort(names)
 	}
 	for _, name := range slices.Compact(names) {
-		path, err := r.log.dir.SetAside(name)
+		var path string
+		err := r.log.budget.Draw(0, func() (err error) {
+			path, err = r.log.dir.SetAside(name)
+			return err
+		})
 		if err == nil {
 			r.report.SetAside = append(r.report.SetAside, path)
 		} else if !errors.Is(err, fs.ErrNotExist) {

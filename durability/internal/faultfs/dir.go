@@ -248,6 +248,16 @@ func (d *Dir) Reserve(name string, bytes int64) error {
 	})
 }
 
+// Reserved implements vfs.Dir.
+func (d *Dir) Reserved(name string) int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if node := d.names[name]; node != nil {
+		return node.reservedBytes
+	}
+	return 0
+}
+
 // Usage implements vfs.Dir.
 func (d *Dir) Usage() (freeBytes, totalBytes int64, err error) {
 	d.mu.Lock()

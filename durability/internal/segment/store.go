@@ -111,6 +111,15 @@ func (s *Store) Bytes() int64 {
 	return total
 }
 
+// Use measures the files for the budget.
+func (s *Store) Use() space.Use {
+	use := space.Use{Bytes: s.Bytes()}
+	for _, segment := range s.Segments() {
+		use.LargestSegmentBytes = max(use.LargestSegmentBytes, segment.Bytes())
+	}
+	return use
+}
+
 // CheckpointBytes is the size of the checkpoint, or 0 if there is none.
 func (s *Store) CheckpointBytes() int64 { return s.checkpointBytes.Load() }
 

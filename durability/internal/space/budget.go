@@ -13,42 +13,75 @@ import (
 // ReserveName is the file that occupies the reserve.
 const ReserveName = "reserve"
 
-const minSegmentBytes = 4 << 10
+const (
+	minSegmentBytes = 4 << 10
+	blockBytes      = 4 << 10
+	// minShareBytes keeps a reserve worth having, however little others leave of the disk.
+	minShareBytes = 2 << 20
+	// A segment is at most this part of the log's share, since compaction copies one before it frees one.
+	segmentsPerShare = 16
+	// sharePerReserve undoes Replenish: a share is about this many times what it holds on a full disk.
+	sharePerReserve = 11
+)
 
 // Budget accounts for one folder.
 //
 // Room is kept as a limit on the bytes ever accepted, so that measuring the disk
 // needs no lock against those who spend.
 type Budget struct {
-	dir          vfs.Dir
-	maxBytes     int64
-	expansion    int64
-	segmentBytes int64
-	// marginBytes stay free for the folder's neighbours, such as the ledger.
-	marginBytes int64
+	dir                       vfs.Dir
+	maxBytes, maxSegmentBytes int64
+	expansion                 int64
 
 	accepted, written, limit atomic.Int64
 	freeBytes                atomic.Int64
 	starved                  atomic.Int32 // writes that are waiting for space
 
-	mu          sync.Mutex
+	mu sync.Mutex
+	// shareBytes is how much of the disk the log counts on. The sizes below follow from it.
+	shareBytes   int64
+	segmentBytes atomic.Int64
+	// marginBytes stay free for the folder's neighbours, such as the ledger.
+	marginBytes int64
 	targetBytes int64
 	heldBytes   atomic.Int64
 }
 
-// New measures the disk. maxBytes is 0 for no limit; expansion is how many bytes
-// of a file one accepted byte may become.
+// Use is the size of the log's files, and of the largest segment among them.
+type Use struct{ Bytes, LargestSegmentBytes int64 }
+
+// New takes over an earlier reserve as it is; call Fit before any message is let in.
+// maxBytes is 0 for no limit; expansion is how many bytes of a file one accepted byte may become.
 func New(dir vfs.Dir, maxBytes, maxSegmentBytes, expansion int64) *Budget {
-	b := &Budget{dir: dir, maxBytes: maxBytes, expansion: expansion}
-	b.hold(0) // what an earlier process held is unknown, so start over
-	_, capacity := b.usage()
-	if maxBytes > 0 {
-		capacity = min(capacity, maxBytes)
-	}
-	// Compaction copies a segment before it frees one, so a small disk needs small segments.
-	b.segmentBytes = min(maxSegmentBytes, max(capacity/16, minSegmentBytes))
-	b.marginBytes = min(1<<20, capacity/32)
+	b := &Budget{dir: dir, maxBytes: maxBytes, maxSegmentBytes: maxSegmentBytes, expansion: expansion}
+	b.heldBytes.Store(dir.Reserved(ReserveName))
 	return b
+}
+
+// Fit scales segments and reserve to the part of the disk that others leave to the log.
+// It scales down only after a drain: a reserve that gave way as the disk filled would be
+// none, but one that outweighs the drained log would keep it full for good.
+func (b *Budget) Fit(use Use, drained bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	free, capacity := b.usage()
+	if b.maxBytes > 0 {
+		capacity = min(capacity, b.maxBytes)
+	}
+	held := b.heldBytes.Load()
+	share := max(free+held+use.Bytes, segmentsPerShare*use.LargestSegmentBytes, minShareBytes)
+	if b.shareBytes == 0 {
+		share = max(share, sharePerReserve*held)
+	}
+	share = min(share, capacity)
+	switch {
+	case drained && share < b.shareBytes/8*7:
+		b.targetBytes = 0
+	case share/8*7 <= b.shareBytes && b.shareBytes > 0:
+		return
+	}
+	b.shareBytes, b.marginBytes = share, min(1<<20, share/32)
+	b.segmentBytes.Store(min(b.maxSegmentBytes, max(share/segmentsPerShare, minSegmentBytes)))
 }
 
 // usage treats a file system that gives no figures as endless: writes still tell.
@@ -61,7 +94,7 @@ func (b *Budget) usage() (freeBytes, totalBytes int64) {
 }
 
 // SegmentBytes is the size at which a segment is full.
-func (b *Budget) SegmentBytes() int64 { return b.segmentBytes }
+func (b *Budget) SegmentBytes() int64 { return b.segmentBytes.Load() }
 
 // Accept counts bytes that are going to be written.
 func (b *Budget) Accept(bytes int) { b.accepted.Add(int64(bytes)) }
@@ -107,7 +140,7 @@ func (b *Budget) Replenish(checkpointBytes int64) {
 	defer b.mu.Unlock()
 	step := max(1, b.marginBytes/4)
 	// It does not follow every dip, since each change is work for the file system.
-	if needed := b.segmentBytes + 2*b.marginBytes + checkpointBytes/step*step; needed > b.targetBytes || needed < b.targetBytes/3*2 {
+	if needed := b.segmentBytes.Load() + 2*b.marginBytes + checkpointBytes/step*step; needed > b.targetBytes || needed < b.targetBytes/3*2 {
 		b.targetBytes = needed
 	}
 	held := b.heldBytes.Load()
@@ -119,8 +152,9 @@ func (b *Budget) Replenish(checkpointBytes int64) {
 }
 
 func (b *Budget) hold(bytes int64) {
-	for b.dir.Reserve(ReserveName, bytes) != nil && bytes > 0 {
-		bytes = bytes / 8 * 7
+	least := min(bytes, b.heldBytes.Load())
+	for b.dir.Reserve(ReserveName, bytes) != nil && bytes > least {
+		bytes = max(least, bytes/8*7)
 	}
 	b.heldBytes.Store(bytes)
 }
@@ -136,7 +170,7 @@ func (b *Budget) Draw(bytes int, step func() error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.limit.Store(0)
-	for piece := int64(bytes) + b.marginBytes/8 + 1; vfs.IsFull(err) && b.heldBytes.Load() > 0; piece *= 2 {
+	for piece := int64(bytes) + blockBytes; vfs.IsFull(err) && b.heldBytes.Load() > 0; piece *= 2 {
 		b.hold(max(0, b.heldBytes.Load()-piece))
 		err = step()
 	}

@@ -156,6 +156,15 @@ func (d OS) Reserve(name string, bytes int64) error {
 	return errors.Join(allocate(file, bytes), file.Close())
 }
 
+// Reserved implements Dir.
+func (d OS) Reserved(name string) int64 {
+	var stat unix.Stat_t
+	if unix.Stat(d.Path(name), &stat) != nil {
+		return 0
+	}
+	return stat.Blocks * 512
+}
+
 // fill reserves space the portable way, by writing it.
 func fill(file *os.File, bytes int64) error {
 	size, err := file.Seek(0, io.SeekEnd)

@@ -16,29 +16,36 @@ func (f osFile) Sync() error {
 	return nil
 }
 
-// allocate claims blocks without writing them, and leaves the file's size at 0.
+// ampleBytes of free space are more than another program can take between two calls.
+const ampleBytes = 64 << 20
+
+// allocate claims blocks without writing them, past the file's end where it can.
 func allocate(file *os.File, bytes int64) error {
+	claim := func(bytes int64) error {
+		return ignoringInterrupts(func() error { return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, bytes) })
+	}
 	var stat unix.Stat_t
-	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+	var disk unix.Statfs_t
+	if err := errors.Join(unix.Fstat(int(file.Fd()), &stat), unix.Fstatfs(int(file.Fd()), &disk)); err != nil {
 		return err
 	}
-	if stat.Size > 0 {
-		return fill(file, bytes)
-	}
-	if stat.Blocks*512 > bytes {
-		// Blocks past the end can only be given back all at once.
-		if err := file.Truncate(0); err != nil || bytes == 0 {
-			return err
-		}
-	}
 	if bytes == 0 {
-		return nil
+		return file.Truncate(0)
 	}
-	err := ignoringInterrupts(func() error { return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, bytes) })
-	if errors.Is(err, errors.ErrUnsupported) {
+	if errors.Is(claim(1), errors.ErrUnsupported) {
 		return fill(file, bytes)
 	}
-	return err
+	var err error
+	switch held := stat.Blocks * 512; {
+	case held <= bytes:
+	case int64(disk.Bavail)*blockBytes(&disk) >= bytes+ampleBytes:
+		err = file.Truncate(0)
+	default:
+		// Blocks past the end can only be given back all at once, and whatever filled
+		// the disk would take them. So the end moves out to them first.
+		err = errors.Join(file.Truncate(held), file.Truncate(bytes))
+	}
+	return errors.Join(err, claim(bytes))
 }
 
 func ignoringInterrupts(call func() error) error {

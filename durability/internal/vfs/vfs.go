@@ -33,6 +33,8 @@ type Dir interface {
 	SetAside(name string) (string, error)
 	// Reserve makes a file occupy this much of the disk, more or less than before.
 	Reserve(name string, bytes int64) error
+	// Reserved is how much of the disk a file occupies, or 0 if that is unknown.
+	Reserved(name string) int64
 	// Usage measures the file system that holds the folder.
 	Usage() (freeBytes, totalBytes int64, err error)
 }
