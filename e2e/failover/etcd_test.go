@@ -25,7 +25,11 @@ func TestOwnerCutOffFromEtcd(t *testing.T) {
 	for _, link := range links {
 		link.Silence()
 	}
-	s.expectTakeover(standby, time.Now(), ttl+takeoverAllowance)
+	cutAt := time.Now()
+	if status := owner.WaitSession("cloud", "standby"); status.Reason != "store_unavailable" {
+		t.Errorf("the former owner does not say why it stopped: %+v", status)
+	}
+	s.expectTakeover(standby, cutAt, ttl+takeoverAllowance)
 	if _, overlaps := s.tap.connections(); overlaps != 0 {
 		t.Error("the standby connected before the owner had disconnected")
 	}

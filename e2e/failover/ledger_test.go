@@ -73,6 +73,7 @@ func TestForgetByTheRunbook(t *testing.T) {
 
 	node.Start()
 	expectTerminal(t, node, "migration_required")
+	rig.Contains(t, node.Session("cloud").Advice, "ledger forget cloud")
 	rig.Contains(t, follow(t, node, "ledger-forget.md", "Find the wrong guess"), "0x11", "(seeded)")
 	rig.Contains(t, node.MustRun("status"), "0x11")
 	expectFailure(t, node.Run("ledger", "forget", "cloud", "real/#", "--yes"), "0x00")

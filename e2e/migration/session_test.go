@@ -112,6 +112,10 @@ func TestRetireDrainsBothWaysAndLeavesNothing(t *testing.T) {
 		if s.asBridge().Connack.SessionPresent || strings.Contains(s.Run("ledger", "show").Output(), commandFilter) {
 			t.Fatal("the broker session or the record is still there")
 		}
+		testenv.WriteFile(t, s.Path("next.yaml"), s.Complete("routes: []"))
+		if plan := s.MustRun("plan", "--config", "next.yaml"); strings.Contains(plan, "remove filter") {
+			t.Fatalf("a retired session has no filter to remove:\n%s", plan)
+		}
 		s.WriteConfig("routes: []")
 		s.follow("session-retire.md", "Afterwards")
 	})

@@ -234,7 +234,7 @@ func (o *Operator) Move(ctx context.Context, name, oldURL string, confirm func(q
 	} else if errors.Is(err, ledger.ErrNoRecord) {
 		err = fmt.Errorf("%w: `holdfast ledger show` lists those there are", err)
 	} else if err == nil {
-		err = confirm(fmt.Sprintf("Move the record of %s, with %d live filters, to %s?\nThis is right only if both addresses lead to the same broker.", from, len(record.Live()), to.Broker))
+		err = confirm(fmt.Sprintf("Move the record of %s (live filters: %d) to %s?\nThis is right only if both addresses lead to the same broker.", from, len(record.Live()), to.Broker))
 	}
 	if err != nil {
 		return RecordView{}, err

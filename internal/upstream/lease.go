@@ -31,7 +31,12 @@ func (s *session) own(grant *lease.Grant) {
 		s.grant, s.expiresAt = grant, time.Time{}
 		s.watching.Go(func() {
 			<-grant.Lost()
-			s.tell(func(*machine.Machine, time.Time) { s.disown(grant) })
+			s.tell(func(*machine.Machine, time.Time) {
+				if s.grant == grant {
+					s.lapsedToken.Store(grant.Token())
+				}
+				s.disown(grant)
+			})
 		})
 	}
 	s.machine.Acquired()

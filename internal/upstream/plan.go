@@ -30,7 +30,9 @@ func (all *Sessions) Prepare(ctx context.Context, current, next *config.Config, 
 			planFilters(plan, before.Name, all.recordedFilters(ctx, after), filtersOf(next, before.Name))
 		} else {
 			plan.RemoveSessions = append(plan.RemoveSessions, before.Name)
-			planFilters(plan, before.Name, filtersOf(current, before.Name), nil)
+			if !all.retired(before.Name) {
+				planFilters(plan, before.Name, filtersOf(current, before.Name), nil)
+			}
 		}
 		all.checkReplacement(ctx, before, after, plan)
 	}
@@ -45,6 +47,16 @@ func (all *Sessions) Prepare(ctx context.Context, current, next *config.Config, 
 			all.options.Logger.Error("a session did not start", "error", err)
 		}
 	}
+}
+
+func (all *Sessions) retired(name string) bool {
+	s := all.find(name)
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Retired()
 }
 
 func filtersOf(c *config.Config, session string) map[string]bool {

@@ -102,6 +102,8 @@ type session struct {
 	settings atomic.Pointer[settings]
 	table    atomic.Pointer[classify.Table]
 	counts   counts
+	// lapsedToken is that of the last term that ended without being given up.
+	lapsedToken atomic.Uint64
 	// These belong to the current connection's intake.
 	retained     retainedFilter
 	unmatchedLog unmatchedLog

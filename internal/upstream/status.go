@@ -50,7 +50,7 @@ func (s *session) status() admin.SessionStatus {
 		status.ExpiresAt = s.expiresAt
 	}
 	if s.task != nil && !s.task.Done {
-		status.Task = fmt.Sprintf("%s: %s (%d deliveries)", s.task.Kind, s.task.Phase(), s.task.Routed+s.task.Unmatched)
+		status.Task = fmt.Sprintf("%s: %s (deliveries: %d)", s.task.Kind, s.task.Phase(), s.task.Routed+s.task.Unmatched)
 	}
 	conn := s.conn
 	s.mu.Unlock()
@@ -70,8 +70,11 @@ func (s *session) describeLease(status *admin.SessionStatus) {
 	case status.State != machine.StateStandby || status.Reason == machine.ReasonRetired || status.Reason == machine.ReasonLedgerMoved:
 	case held.Err != nil:
 		status.Reason, status.Advice = machine.ReasonStoreUnavailable, fmt.Sprintf("The lease cannot be taken: %v", held.Err)
+	case status.Reason == "" && held.Token != 0 && held.Token == s.lapsedToken.Load():
+		// A store that hangs takes longer to fail than the term takes to end.
+		status.Reason, status.Advice = machine.ReasonStoreUnavailable, "The store did not renew this process's lease in time. It is taken again once the store answers."
 	case status.Reason == "" && held.Owner != "":
-		status.Advice = fmt.Sprintf("%s holds the lease. This process takes over when it is released or runs out.", held.Owner)
+		status.Advice = fmt.Sprintf("Node %q holds the lease. This process takes over when it is released or runs out.", held.Owner)
 	}
 }
 
@@ -105,6 +108,7 @@ func (s *session) announce() {
 	s.mu.Lock()
 	now.state, _ = s.machine.State()
 	reason, advice := s.machine.Trouble()
+	halting := s.machine.Terminal()
 	s.mu.Unlock()
 	now.reason = reason
 	before := s.announced
@@ -116,6 +120,7 @@ func (s *session) announce() {
 	case now == before:
 	case now.state == machine.StateTerminal:
 		s.logger.Error("the session is terminal", "reason", reason, "advice", advice)
+	case halting: // the terminal state follows, with the same advice
 	case reason != "" && reason != before.reason:
 		s.logger.Warn("the session needs attention", "state", now.state, "reason", reason, "advice", advice)
 	case now.state != before.state:

@@ -57,7 +57,7 @@ func events(w *world) map[string]func(*rapid.T) {
 		"cut":         func(t *rapid.T) { when(rarely(t), w.dropConnection) },
 		"store fault": func(t *rapid.T) { w.storeDown, w.losesWriteAck = rarely(t), rarely(t) },
 		"broker fault": func(t *rapid.T) {
-			w.brokerDown, w.hangsUpOnUnsubscribe = rarely(t), rarely(t)
+			w.brokerDown, w.hangsUpOnUnsubscribe, w.refusesUnsubscribe = rarely(t), rarely(t), rarely(t)
 			when(!w.connected && rarely(t), w.loseSession)
 		},
 		"old snapshot": func(t *rapid.T) { // a crashed broker brings a removed filter back
@@ -104,7 +104,7 @@ func (w *world) begin(kind Kind) (*Task, error) {
 }
 
 func finishUnaided(w *world) {
-	w.storeDown, w.losesWriteAck, w.brokerDown, w.hangsUpOnUnsubscribe = false, false, false, false
+	w.storeDown, w.losesWriteAck, w.brokerDown, w.hangsUpOnUnsubscribe, w.refusesUnsubscribe = false, false, false, false, false
 	w.setPolicy(classify.Drain)
 	w.run(time.Hour, func() bool { return w.m.task == nil && w.action == nil })
 	if w.m.retired {

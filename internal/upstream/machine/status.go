@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/mqtt"
 	"holdfast/ledger"
 )
 
@@ -83,7 +84,7 @@ func (m *Machine) Trouble() (reason, advice string) {
 	storeErr := m.storeErr()
 	switch {
 	case m.halt != nil:
-		return m.halt.reason, m.halt.advice(m.settings.Name)
+		return m.halt.reason, m.halt.advice(m.settings.Name) + m.seedAdvice()
 	case m.retired:
 		return ReasonRetired, "Remove the session and its routes from the config, then reload."
 	case m.book.moved != nil:
@@ -139,6 +140,21 @@ func (h *halt) advice(session string) string {
 	return advice
 }
 
+// seedAdvice covers a replay for a filter that no configuration ever had.
+func (m *Machine) seedAdvice() string {
+	for _, filter := range m.halt.filters {
+		switch f := m.book.record.Find(filter); {
+		case f == nil || !f.Seeded:
+		case f.Unsubscribed && mqtt.Reason(f.UnsubackCode) == mqtt.NoSubscriptionExisted:
+			return fmt.Sprintf(" But %q was only seeded, and the broker says that it never had it: "+
+				"withdraw it with `holdfast ledger forget %s FILTER`; see runbooks/ledger-forget.md.", filter, m.settings.Name)
+		default:
+			return fmt.Sprintf(" %q was only seeded: add a route for it, or the drain makes dead letters of its messages.", filter)
+		}
+	}
+	return ""
+}
+
 func quote(filters []string) string {
 	const most = 5
 	if len(filters) > most {
@@ -176,6 +192,9 @@ func (m *Machine) Filters() []admin.FilterStatus {
 
 // Terminal reports whether the session has stopped, or is stopping, for an operator.
 func (m *Machine) Terminal() bool { return m.halt != nil }
+
+// Retired reports whether a task has ended the session for good.
+func (m *Machine) Retired() bool { return m.retired }
 
 // Recorded reports whether the ledger has a record of the session.
 func (m *Machine) Recorded() bool { return m.book.found && !m.settings.Ephemeral }
