@@ -300,8 +300,8 @@ func TestPingIsAnsweredOnlyByItsOwnPingresp(t *testing.T) {
 	broker.expect(mqtt.PINGREQ)
 	c.answerPings(1)
 	select {
-	case <-answered:
-		t.Fatal("the answer to an earlier ping was taken for this one's")
+	case err := <-answered:
+		t.Fatalf("the answer to an earlier ping ended this one, with %v", err)
 	case <-time.After(20 * time.Millisecond):
 	}
 	_, err := broker.Write(mqtt.AppendPing(nil, mqtt.PINGRESP))
