@@ -53,7 +53,7 @@ func TestResetRemovesAnOrphanedFilter(t *testing.T) {
 func TestSeedingRemovesAnOrphanThatCanBeNamed(t *testing.T) {
 	s := startSite(t, "", commands)
 	orphan := s.orphan()
-	s.follow("session-reset.md", "If you can name")
+	s.follow("unmatched-dropped.md", "Remove the orphan")
 	if filter := s.filter("legacy/#"); filter.State != "retired" {
 		t.Fatalf("%+v", filter)
 	}
