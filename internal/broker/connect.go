@@ -124,8 +124,7 @@ func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack
 		expirySeconds = *capped
 	}
 
-	owned := b.settings.owns(c.identity)
-	s := b.findSession(c.clientID, c.identity.username, owned)
+	s := b.findSession(c.clientID, c.identity)
 	if s != nil {
 		batch.advance(s) // its timer may be late
 		if connect.CleanStart && !s.ended {
@@ -136,7 +135,8 @@ func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack
 		s = batch.createSession(c.clientID, expirySeconds != 0, connect.Will != nil)
 	}
 	s.stopTimer()
-	s.username, s.owned, s.expirySeconds, s.leftUnixMs = c.identity.username, owned, expirySeconds, 0
+	s.username, s.owned, s.expirySeconds, s.leftUnixMs = c.identity.username, b.settings.owns(c.identity), expirySeconds, 0
+	s.certified = s.certified || c.identity.proof == byCertificate
 	if !connack.SessionPresent {
 		s.setPermissions(b.settings.policy) // a session that changes user is under no ACL
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -75,17 +76,18 @@ func (s *session) lossAtEnd() loss {
 // findSession returns the session that a client may resume. Where user names
 // mean something, each user has its own session under a client ID, so that
 // nobody can take over or discard the messages of another.
-func (b *Broker) findSession(clientID, username string, owned bool) *session {
-	var unowned *session
+func (b *Broker) findSession(clientID string, who identity) *session {
+	var named, unowned *session
 	for _, s := range b.sessions[clientID] {
-		if s.username == username {
-			return s
-		}
-		if !s.owned && !owned {
+		switch {
+		case s.certified && who.proof == anonymous: // another listener may admit any name unchecked
+		case s.username == who.username && (named == nil || s.certified):
+			named = s
+		case !s.owned && !b.settings.owns(who):
 			unowned = s
 		}
 	}
-	return unowned
+	return cmp.Or(named, unowned)
 }
 
 func (b *Broker) connectionOf(clientID string) *conn {

@@ -13,7 +13,7 @@ import (
 // A session is stored as the attributes of its queue. Every value starts with
 // storedVersion. Numbers are uvarints, and a text is its length and its bytes.
 //
-//	session         flags (1 owned, 2 ended), expiry seconds, left at (Unix ms; 0 while connected), client ID, user name
+//	session         flags (1 owned, 2 ended, 4 certified), expiry seconds, left at (Unix ms; 0 while connected), client ID, user name
 //	will            flags (1 retain, 2 has expiry), QoS, delay seconds, expiry seconds, topic, properties, payload
 //	sub/FILTER      flags (1 No Local, 2 Retain As Published), QoS, Subscription Identifier
 //	received/ID     CRC-32 of topic and payload: the client's QoS 2 publish awaits PUBREL
@@ -37,19 +37,20 @@ type sessionRecord struct {
 	clientID      string
 	username      string
 	owned         bool // only this user may resume it
+	certified     bool // it has been used with a certificate, so the name must be proved
 	ended         bool
 	expirySeconds uint32
 	leftUnixMs    int64
 }
 
 func (r *sessionRecord) encode() []byte {
-	value := newValue(r.owned, r.ended).number(uint64(r.expirySeconds)).number(uint64(r.leftUnixMs))
+	value := newValue(r.owned, r.ended, r.certified).number(uint64(r.expirySeconds)).number(uint64(r.leftUnixMs))
 	return value.text([]byte(r.clientID)).text([]byte(r.username))
 }
 
 func decodeSession(value []byte) (r sessionRecord, err error) {
 	f := openValue(value)
-	r.owned, r.ended = f.flags()
+	f.flags(&r.owned, &r.ended, &r.certified)
 	r.expirySeconds, r.leftUnixMs = uint32(f.number(neverExpires)), int64(f.number(never))
 	r.clientID, r.username = string(f.text()), string(f.text())
 	return r, f.finish()
@@ -63,7 +64,7 @@ func encodeWill(w *mqtt.Will) []byte {
 
 func decodeWill(value []byte) (*mqtt.Will, error) {
 	f, w := openValue(value), &mqtt.Will{}
-	w.Retain, w.HasExpiry = f.flags()
+	f.flags(&w.Retain, &w.HasExpiry)
 	w.QoS = byte(f.number(2))
 	w.DelaySeconds, w.ExpirySeconds = uint32(f.number(neverExpires)), uint32(f.number(neverExpires))
 	w.Topic, w.Properties, w.Payload = string(f.text()), f.text(), f.text()
@@ -76,7 +77,7 @@ func encodeSubscription(sub *subscription) []byte {
 
 func decodeSubscription(filter string, value []byte) (*subscription, error) {
 	f, options := openValue(value), mqtt.Subscription{Filter: filter}
-	options.NoLocal, options.RetainAsPublished = f.flags()
+	f.flags(&options.NoLocal, &options.RetainAsPublished)
 	options.QoS = byte(f.number(2))
 	return newSubscription(options, uint32(f.number(mqtt.MaxSubscriptionID))), f.finish()
 }
@@ -92,13 +93,12 @@ func decodeReceipt(name string, value []byte) (uint16, receipt, error) {
 
 type valueWriter []byte
 
-func newValue(first, second bool) valueWriter {
+func newValue(flags ...bool) valueWriter {
 	value := append(make(valueWriter, 0, 64), storedVersion, 0)
-	if first {
-		value[1] |= 1
-	}
-	if second {
-		value[1] |= 2
+	for bit, set := range flags {
+		if set {
+			value[1] |= 1 << bit
+		}
 	}
 	return value
 }
@@ -137,9 +137,11 @@ func (f *valueReader) number(most uint64) uint64 {
 	return n
 }
 
-func (f *valueReader) flags() (first, second bool) {
-	bits := f.number(3)
-	return bits&1 != 0, bits&2 != 0
+func (f *valueReader) flags(into ...*bool) {
+	bits := f.number(1<<len(into) - 1)
+	for bit, flag := range into {
+		*flag = bits&(1<<bit) != 0
+	}
 }
 
 func (f *valueReader) text() []byte {
