@@ -74,6 +74,8 @@ type Broker struct {
 	ended      []*session            // those whose shared messages are still to be handed over
 	index      subscriptionIndex
 
+	overdraftBytes int // see maxOverdraftBytes
+
 	system             topictree.Topics[*router.Message]
 	retainedDueUnixMs  int64 // no retained message expires before this
 	retainedRestUnixMs int64 // nor is the store swept before this

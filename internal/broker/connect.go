@@ -35,7 +35,7 @@ func (c *conn) handshake(limits *settings) {
 	c.maxPacketBytes = int(min(cmp.Or(connect.Properties.MaximumPacketBytes, mqtt.MaxPacketBytes), mqtt.MaxPacketBytes))
 	var connack mqtt.Connack
 	if err == nil {
-		err = c.admit(&connect)
+		err = c.admit(batch, &connect)
 	}
 	if err == nil {
 		connack.Properties = c.negotiate(&connect, limits)
@@ -100,7 +100,7 @@ func (b *Broker) awaitDeparture(clientID string) {
 	}
 }
 
-func (c *conn) admit(connect *mqtt.Connect) error {
+func (c *conn) admit(batch *Batch, connect *mqtt.Connect) error {
 	b := c.broker
 	switch {
 	case c.closing || b.stopping:
@@ -109,6 +109,12 @@ func (c *conn) admit(connect *mqtt.Connect) error {
 		return refusal(mqtt.NotAuthorized, "the reloaded configuration no longer admits this client")
 	case b.connected >= b.settings.MaxConnections && b.connectionOf(connect.ClientID) == nil:
 		return refusal(mqtt.QuotaExceeded, "the broker has reached max_connections")
+	case b.settings.capExpiry(requestedExpiry(connect), c.version) == 0, b.findSession(connect.ClientID, c.identity) != nil:
+		// It adds no session that outlives a connection.
+	case len(b.queueNames) >= b.settings.MaxSessions:
+		return refusal(mqtt.QuotaExceeded, "the broker has reached max_sessions")
+	case !batch.admitsRecord(connect.ClientID):
+		return refusal(mqtt.QuotaExceeded, "the log is too full for a new persistent session")
 	}
 	return nil
 }

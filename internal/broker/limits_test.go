@@ -319,6 +319,17 @@ func TestStateLimits(t *testing.T) {
 			r.connect("a").disconnect()
 			r.connect("b")
 		}},
+		{"max_sessions", "refuses a new persistent session only", func(r *rig) {
+			r.config.MaxSessions = 1
+			r.connect("a", persistent).disconnect()
+			r.expectRefusal(mqtt.QuotaExceeded, "b", persistent)
+			r.expectRefusal(mqtt.ServerUnavailable, "b", persistent, v311)
+			r.connect("b").disconnect()
+			r.connect("a", persistent).expectSession(true).disconnect()
+			r.connect("a", persistent, clean).disconnect()
+			r.connect("a").disconnect()
+			r.connect("b", persistent)
+		}},
 		{"max_subscriptions", "refuses one more, but not a replacement", func(r *rig) {
 			r.config.MaxSubscriptions = 1
 			c := r.connect("a").subscribe("a", 0).subscribe("a", 1)

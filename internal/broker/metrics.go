@@ -33,7 +33,7 @@ var metrics = []metric{
 	gauge("broker_qos0_held_messages", "QoS 0 messages that wait in memory for a slow client.", func(s *Stats) int { return s.heldQoS0 }),
 	counter("broker_connections_total", "Connections that were accepted with a CONNACK.", func(s *Stats) uint64 { return s.accepted }),
 	counter("broker_sessions_expired_total", "Persistent sessions that expired.", func(s *Stats) uint64 { return s.sessionsExpired }),
-	counter("broker_subscriptions_refused_total", "Filters refused for max_subscriptions or max_topic_depth.", func(s *Stats) uint64 { return s.subscriptionsRefused }),
+	counter("broker_subscriptions_refused_total", "Filters refused for max_subscriptions, max_topic_depth or a full log.", func(s *Stats) uint64 { return s.subscriptionsRefused }),
 	counter("broker_messages_received_total", "Messages that clients published.", func(s *Stats) uint64 { return s.Received }),
 	counter("broker_messages_sent_total", "Messages sent to clients, resends included.", func(s *Stats) uint64 { return s.Sent }),
 	counter("broker_messages_unheard_total", "Messages that clients published and nobody was listening for.", func(s *Stats) uint64 { return s.unheard }),

@@ -189,6 +189,23 @@ func TestStorage(t *testing.T) {
 			}
 			equal(r, "most is written", r.log.Stats().WrittenBytes >= 6<<20, true)
 		}},
+		{"log", "a full one takes only so many more sessions and subscriptions", func(r *rig) {
+			r.logOptions.MaxDiskBytes, r.logOptions.MaxSegmentBytes = 2<<20, 64<<10
+			r.connect("s", persistent).subscribe("t", 1).disconnect()
+			publisher, long := r.connect("p"), strings.Repeat("x", 60_000)
+			for publisher.try(message("t", long[:50_000], 1)) == mqtt.Success {
+			}
+			c := r.connect("late", persistent)
+			for n := 0; c.subscribeWith(0, mqtt.Subscription{Filter: fmt.Sprint(n, long)})[0] != mqtt.QuotaExceeded; n++ {
+				equal(r, "too much accepted", n > 2*maxOverdraftBytes/len(long), false)
+			}
+			r.expectRefusal(mqtt.QuotaExceeded, long, persistent)
+			c.subscribe("0"+long, 0)
+			r.connect(long).subscribe(long, 0)
+			r.connect("s", persistent, clean) // which empties the log
+			r.wait(10 * time.Second)
+			r.connect("new"+long, persistent)
+		}},
 		{"log", "a full one refuses durable publishes only, and recovers by draining", func(r *rig) {
 			r.logOptions.MaxDiskBytes, r.logOptions.MaxSegmentBytes = 2<<20, 64<<10
 			r.connect("s", persistent).subscribe("t", 1).disconnect()

@@ -129,6 +129,26 @@ func (b *Batch) createSession(clientID string, persistent, hasWill bool) *sessio
 	return s
 }
 
+// maxOverdraftBytes is how much of new sessions and subscriptions a full log
+// still takes. It comes out of the space that is kept for acknowledgements.
+const maxOverdraftBytes = 256 << 10
+
+// admitsRecord reports whether the log can afford a new session or subscription of this name.
+func (b *Batch) admitsRecord(name string) bool {
+	const restOfRecordBytes = 64
+	broker, bytes := b.broker, len(name)+restOfRecordBytes
+	switch {
+	case broker.persist.Sessions == config.PersistMemory:
+	case b.tx.HasRoom(bytes):
+		broker.overdraftBytes = 0
+	case broker.overdraftBytes+bytes <= maxOverdraftBytes:
+		broker.overdraftBytes += bytes
+	default:
+		return false
+	}
+	return true
+}
+
 func (b *Batch) saveSession(s *session) {
 	if s.logged {
 		b.tx.Put(s.queue, sessionKey, s.encode())

@@ -25,7 +25,7 @@ func (c *conn) onSubscribe(batch *Batch, frame mqtt.Frame) error {
 		if c.bridge {
 			options.NoLocal, options.RetainAsPublished = true, true
 		}
-		if reason := c.refuseSubscription(options.Filter); reason.Failed() {
+		if reason := c.refuseSubscription(batch, options.Filter); reason.Failed() {
 			c.broker.counters.subscriptionsRefused++
 			suback.Reasons = append(suback.Reasons, reason)
 			continue
@@ -56,12 +56,12 @@ func (c *conn) checkFilter(filter string) error {
 }
 
 // refuseSubscription leaves the ACL out: as in Mosquitto, reads are checked for each message.
-func (c *conn) refuseSubscription(filter string) mqtt.Reason {
+func (c *conn) refuseSubscription(batch *Batch, filter string) mqtt.Reason {
 	limits, held := c.broker.settings, c.session.subscriptions
 	if _, inner := router.SplitShare(filter); limits.tooDeep(inner) {
 		return mqtt.TopicFilterInvalid
 	}
-	if len(held) >= limits.MaxSubscriptions && held[filter] == nil {
+	if held[filter] == nil && (len(held) >= limits.MaxSubscriptions || c.session.durable() && !batch.admitsRecord(filter)) {
 		return mqtt.QuotaExceeded
 	}
 	return mqtt.Success

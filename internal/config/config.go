@@ -73,6 +73,7 @@ type Broker struct {
 	RetainedTTL time.Duration `key:"retained_ttl,ttl"`
 
 	MaxConnections      int   `key:"max_connections" min:"1"`
+	MaxSessions         int   `key:"max_sessions" min:"1"`
 	MaxSubscriptions    int   `key:"max_subscriptions" min:"1"`
 	MaxTopicDepth       int   `key:"max_topic_depth" min:"1" max:"65536"`
 	MaxRetainedBytes    int64 `key:"max_retained_bytes,byte_limit"`

@@ -42,6 +42,7 @@ func defaults() *Config {
 			QueueOverflow:       DropOldest,
 			UTF8Validation:      true,
 			MaxConnections:      100_000,
+			MaxSessions:         1_000_000,
 			MaxSubscriptions:    250_000,
 			MaxTopicDepth:       200,
 			MaxRetainedBytes:    256 * mib,
