@@ -50,7 +50,7 @@ func Listen(o Options) (*Listener, error) {
 	tcp, err := net.Listen(network, o.Address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("%w; stop the program that holds the port, or change broker.listeners", err)
+		return nil, fmt.Errorf("%s is already in use; stop what listens there, or change broker.listeners", o.Address)
 	case err != nil:
 		return nil, fmt.Errorf("%w; check the address in broker.listeners", err)
 	}
