@@ -14,8 +14,9 @@ import (
 
 // PrintReport spells out what Verify or Repair found.
 func PrintReport(w io.Writer, r durability.Report) {
-	_, _ = fmt.Fprintf(w, "Checked %d records in %d files (%s).\nThey hold %d queues with %d messages, and %d retained values.\n",
-		r.Records, r.Files, cli.Bytes(r.Bytes), r.Queues, r.Messages, r.Retained)
+	_, _ = fmt.Fprintf(w, "Checked %s in %s (%s).\nThe log holds %s with %s, and %s.\n",
+		count(r.Records, "record"), count(r.Files, "file"), cli.Bytes(r.Bytes),
+		count(r.Queues, "queue"), count(r.Messages, "message"), count(r.Retained, "retained value"))
 	if torn := r.TornTail; torn != nil {
 		_, _ = fmt.Fprintf(w, "Torn tail: %d bytes that were never synced, from offset %d of %s. That is no damage; a start cuts them off.\n",
 			torn.Bytes, torn.Offset, cli.Escape(torn.File))
@@ -42,6 +43,13 @@ func PrintReport(w io.Writer, r durability.Report) {
 	for _, path := range r.SetAside {
 		_, _ = fmt.Fprintln(w, "Set aside:", cli.Escape(path))
 	}
+}
+
+func count(number int, noun string) string {
+	if number != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(number, " ", noun)
 }
 
 // ShowProgress says every few seconds that some work goes on, until stop is called.
