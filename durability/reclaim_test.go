@@ -110,7 +110,7 @@ func TestALogStartsOnWhatOthersLeaveOfALargeDisk(t *testing.T) {
 
 func TestRestartsOnADiskThatOthersKeepFullSpareTheReserve(t *testing.T) {
 	t.Parallel()
-	dir := newDisk(8 << 20)
+	dir := newDisk(2 << 20)
 	l := must(openSimulated(dir, Options{}))
 	accepted := fillUntilRefused(l, queueOf(l, "q", KeepAll))
 	dir.Fill(true)
