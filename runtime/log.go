@@ -25,8 +25,16 @@ func (r *Runtime) startLog(_ context.Context, cfg *config.Config) (err error) {
 	if files, _ := os.ReadDir(settings.DataDir); !settings.Enabled && len(files) > 0 {
 		options.Logger.Warn("durability is off, so the log of an earlier run is neither read nor changed", "dir", settings.DataDir)
 	}
+	leftBehind := wal.LeftBehind(cfg.DataDir, settings.DataDir)
 	if r.log, err = durability.Open(options); err != nil {
 		return err
+	}
+	if settings.Enabled {
+		if leftBehind != "" {
+			options.Logger.Warn("started an empty log, without the last run's sessions and messages; if that is not meant, stop, then mount its disk or set durability.data_dir",
+				"dir", settings.DataDir, "last_dir", leftBehind)
+		}
+		wal.NotePlace(cfg.DataDir, settings.DataDir)
 	}
 	r.metrics.MustRegister(wal.NewCollector(r.log, settings.MaxDiskBytes))
 	r.add(part{

@@ -98,6 +98,21 @@ func TestCodecsSwitchBothWaysAndJqReadsThem(t *testing.T) {
 	reader(t, n, "reader").ExpectPayloads(want...)
 }
 
+func TestAStartWithoutTheLastRunsLogWarns(t *testing.T) {
+	t.Parallel()
+	const warning = "started an empty log"
+	n := rig.Start(t, "")
+	n.Kill()
+	n.Start()
+	n.Kill()
+	if strings.Contains(n.Output.String(), warning) {
+		t.Fatal("a warning with the log in place")
+	}
+	check(t, os.Rename(n.Path("data", "mqttwal"), n.Path("unmounted")))
+	n.Start()
+	n.WaitLog(warning)
+}
+
 func TestTheWalCommandsSayWhenThereIsNoLog(t *testing.T) {
 	t.Parallel()
 	n := rig.New(t, "")
