@@ -171,7 +171,7 @@ func (s *site) queueWithoutUpstream(count int) {
 func TestAbandonParksTheOutbox(t *testing.T) {
 	s := startSite(t, "", commands, uplink)
 	s.queueWithoutUpstream(7)
-	rig.Contains(t, s.follow("session-retire.md", "Abandon"), "7 queued messages", "was not reached", "up/1")
+	rig.Contains(t, s.follow("session-retire.md", "Abandon"), "7 dead letters", "was not reached", "up/1")
 	s.WriteConfig("routes: []")
 	s.follow("session-retire.md", "Afterwards")
 }
@@ -183,6 +183,6 @@ func TestAbandonAnOutboxThatNoConfigMentions(t *testing.T) {
 	s.WriteConfig("routes: []")
 	s.Start()
 	rig.Contains(t, s.mustFail("session", "retire", "cloud", "--yes"), "--abandon")
-	rig.Contains(t, s.follow("session-retire.md", "Abandon"), "3 queued messages")
+	rig.Contains(t, s.follow("session-retire.md", "Abandon"), "3 dead letters")
 	rig.Contains(t, s.mustFail("migrate", "drain", "cloud"), "no session")
 }
