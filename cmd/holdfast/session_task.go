@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -37,7 +38,10 @@ func sessionTask(
 		result, err := admin.Post[admin.TaskResult](ctx, client, "/api/v1/sessions/"+url.PathEscape(session)+"/"+string(task), request)
 		cancel()
 		progress.Wait()
+		refusal, _ := errors.AsType[*admin.Error](err)
 		switch {
+		case refusal != nil && refusal.HTTPStatus == http.StatusNotFound:
+			return result, cli.Usage(err)
 		case errors.Is(err, context.Canceled):
 			return result, errors.New("interrupted before the end; the session carries on, and the command can be run again")
 		case err != nil:

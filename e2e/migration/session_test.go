@@ -184,5 +184,7 @@ func TestAbandonAnOutboxThatNoConfigMentions(t *testing.T) {
 	s.Start()
 	rig.Contains(t, s.mustFail("session", "retire", "cloud", "--yes"), "--abandon")
 	rig.Contains(t, s.follow("session-retire.md", "Abandon"), "3 dead letters")
-	rig.Contains(t, s.mustFail("migrate", "drain", "cloud"), "no session")
+	if unknown := s.Run("migrate", "drain", "cloud"); unknown.Code != 2 || !strings.Contains(unknown.Stderr, "no session") {
+		t.Errorf("an unknown session gave %+v", unknown)
+	}
 }
