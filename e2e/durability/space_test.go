@@ -47,7 +47,7 @@ func expectRefusalThenRecovery(t *testing.T, n *rig.Node, queued []string) {
 	live.ExpectPayloads("QoS 0 goes on")
 
 	reader(t, n, "reader").ExpectPayloads(append(queued, more...)...)
-	n.Await("room", func() bool { return n.Metric("holdfast_wal_size_bytes") < 2<<20 })
+	n.Await("room", func() bool { return n.Metric("holdfast_wal_size_bytes") < 2<<20 && n.Metric("holdfast_wal_full") == 0 })
 	publisher.Send(bulky("t", 0))
 }
 
