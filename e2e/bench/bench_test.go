@@ -110,8 +110,10 @@ func TestLoadNoticesLoss(t *testing.T) {
 	if result, err := fanIn.drive(whole, 50*time.Millisecond); err != nil || result.deliveries == 0 {
 		t.Errorf("a sound broker gave %+v, %v", result, err)
 	}
-	lossy := holdfast(t, "lossy", "broker: {max_queued_messages: 1}")
-	if _, err := fanIn.drive(lossy, time.Second); err == nil {
+	overflowing := fanIn
+	overflowing.cleanSessions = true
+	lossy := holdfast(t, "lossy", "broker: {max_queued_memory: 1KiB}") // less than one burst
+	if _, err := overflowing.drive(lossy, time.Second); err == nil {
 		t.Error("a broker that drops messages passed")
 	}
 }
