@@ -226,7 +226,7 @@ func TestRepairKeepsWhatIsIntactAndReportsTheRest(t *testing.T) {
 		verified, repaired := must(Verify(l.options.Dir)), must(Repair(l.options))
 		equal(t, "lost", verified.Lost, []Loss{{"q", 1}})
 		equal(t, "damaged places", len(verified.Damage), 2)
-		equal(t, "repair's findings", []any{repaired.Lost, repaired.Damage}, []any{verified.Lost, verified.Damage})
+		equal(t, "repair's findings", fmt.Sprint(repaired.Lost, repaired.Damage), fmt.Sprint(verified.Lost, verified.Damage))
 		equal(t, "the file set aside", must(os.ReadFile(repaired.SetAside[0])), damaged)
 		equal(t, "damage after the repair", len(must(Verify(l.options.Dir)).Damage), 0)
 		equal(t, "kept", payloads(openLog(t, l.options).Queues("")[0]), []string{numbered(3), numbered(4), numbered(6), numbered(7)})

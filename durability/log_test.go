@@ -134,7 +134,7 @@ func TestBegunEntriesAreResentAndNeitherExpireNorOverflow(t *testing.T) {
 		must(publish(l, message(payload), q))
 	}
 	taken := must(q.Take(ReadOptions{MaxCount: 2}, nil))
-	equal(t, "first take", []any{len(taken.Entries), taken.Next, taken.Entries[0].Resent, q.Waiting()}, []any{2, uint64(3), false, 2})
+	equal(t, "first take", fmt.Sprint(len(taken.Entries), taken.Next, taken.Entries[0].Resent, q.Waiting()), fmt.Sprint(2, 3, false, 2))
 
 	l = reopen(t, l)
 	q = queueOf(l, "q", KeepAll)
@@ -143,7 +143,7 @@ func TestBegunEntriesAreResentAndNeitherExpireNorOverflow(t *testing.T) {
 	tx.Commit()
 	equal(t, "after overflow", payloads(q), []string{"a", "b", "d"})
 	taken = must(q.Take(ReadOptions{NowUnixMs: 9000, MaxAge: time.Second}, nil))
-	equal(t, "second take", []any{len(taken.Entries), taken.Expired, taken.Entries[1].Resent, q.Waiting()}, []any{2, 1, true, 0})
+	equal(t, "second take", fmt.Sprint(len(taken.Entries), taken.Expired, taken.Entries[1].Resent, q.Waiting()), fmt.Sprint(2, 1, true, 0))
 }
 
 func TestExpireRemovesOnlyWhatHasExpired(t *testing.T) {

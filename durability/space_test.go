@@ -68,7 +68,7 @@ func TestAFullLogRefusesThenDrainsThenResumes(t *testing.T) {
 			}
 			must(publish(l, message(kibibyte), memory))
 			_, err := publish(l, message(kibibyte), memory, a)
-			equal(t, name+": all or nothing", []any{err, memory.Len()}, []any{ErrFull, 1})
+			equal(t, name+": all or nothing", fmt.Sprint(err, memory.Len()), fmt.Sprint(ErrFull, 1))
 
 			// Every segment still holds b's messages, so only compaction can make room.
 			equal(t, name+": delivered", drain(l, a), accepted-b.Len())
