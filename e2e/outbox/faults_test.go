@@ -233,7 +233,9 @@ func TestFullOutboxDrainsWhileItsSessionFloodsUs(t *testing.T) {
 	node := startFull(t, "sessions:\n"+session("cloud", cloud.URL(), ", max_publish_rate: 4000")+"routes:\n"+
 		route("echo", "cloud", "in/#", "cloud", ", strip_prefix: in/, add_prefix: out/, max_queued_bytes: 16KiB"))
 	arrived := startCounter(t, cloud.Address, "out/#")
+	node.Stop() // a backlog floods it however slowly this test publishes
 	publishNumbers(t, cloud.Address, "in/n", count)
+	node.Start()
 	arrived.waitFor(count)
 	if node.Metric("holdfast_route_rejected_total", `route="echo"`) == 0 {
 		t.Fatal("the outbox was never full")

@@ -21,6 +21,8 @@ import (
 // TestRabbitMQ shares one node, which takes seconds to start.
 func TestRabbitMQ(t *testing.T) {
 	s := startServer(t)
+	// RabbitMQ 3.10, killed a moment after it declared a quorum queue, can come back without a leader for it.
+	survivors := map[string]*rig.Node{"classic": s.ready(t, "classic", "classic"), "quorum": s.ready(t, "quorum", "quorum")}
 	t.Run("together", func(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
 			"mapping over mutual TLS": s.testMapping,
@@ -37,7 +39,7 @@ func TestRabbitMQ(t *testing.T) {
 		}
 	})
 	t.Run("blocked", s.testBlocked)
-	t.Run("killed mid-stream", s.testKilled)
+	t.Run("killed mid-stream", func(t *testing.T) { s.testKilled(t, survivors) })
 }
 
 // bridge starts a node that routes every local message to RabbitMQ.
@@ -209,11 +211,11 @@ func (s *server) testBlocked(t *testing.T) {
 	expectNumbers(t, s.consume(t, "blocked"), count, true)
 }
 
-func (s *server) testKilled(t *testing.T) {
-	nodes, streams := map[string]*rig.Node{}, map[string]*rig.Stream{}
-	for _, kind := range []string{"classic", "quorum"} {
-		nodes[kind] = s.ready(t, kind, kind)
-		streams[kind] = rig.StartStream(t, nodes[kind].Address, kind+"/x", 0)
+func (s *server) testKilled(t *testing.T, nodes map[string]*rig.Node) {
+	s.evaluate(t, "[dets:sync(Table) || Table <- dets:all()].") // where it lists its quorum queues; no message is sent yet
+	streams := map[string]*rig.Stream{}
+	for kind, node := range nodes {
+		streams[kind] = rig.StartStream(t, node.Address, kind+"/x", 0)
 	}
 	for kind, stream := range streams {
 		nodes[kind].Await("confirms to flow", func() bool { return stream.Acked()-nodes[kind].Route("out").Queued > 500 })
