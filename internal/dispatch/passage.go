@@ -6,6 +6,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/broker"
+	"holdfast/internal/mqtt"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -175,11 +176,9 @@ func (p *passage) planRoutes() error {
 }
 
 func (p *passage) planLocal(r *route, topic string) error {
-	if topic != p.message.Topic {
-		if err := router.ValidateTopic(topic); err != nil {
-			p.park(r.Route, outbox.ReasonInvalidTopic, "the rewritten topic is invalid: "+err.Error())
-			return nil
-		}
+	if fault := p.localTopicFault(topic); fault != "" {
+		p.park(r.Route, outbox.ReasonInvalidTopic, fault)
+		return nil
 	}
 	w, onward := p.localWrite(r, topic)
 	if r.ParkUnheard && !p.batch.HasSubscriber(topic) {
@@ -196,6 +195,19 @@ func (p *passage) planLocal(r *route, topic string) error {
 		}
 	}
 	return nil
+}
+
+// localTopicFault says why local subscribers cannot be given a topic, or is empty.
+func (p *passage) localTopicFault(topic string) string {
+	if topic != p.message.Topic {
+		if err := router.ValidateTopic(topic); err != nil {
+			return "the rewritten topic is invalid: " + err.Error()
+		}
+	}
+	if p.table.validateUTF8 && !mqtt.IsPortableName(topic) {
+		return "the topic has a character that broker.utf8_validation refuses, such as a line break"
+	}
+	return ""
 }
 
 // localWrite also returns the routes from local that match the new topic.

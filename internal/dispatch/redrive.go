@@ -90,6 +90,9 @@ func (p *passage) planRedrive(r *route, skipOnward bool) error {
 		}
 		return queueStrictly(p.unchanged(), r)
 	}
+	if fault := p.localTopicFault(topic); fault != "" {
+		return fmt.Errorf("%s: delete the letter, or turn that setting off and redrive again", fault)
+	}
 	w, onward := p.localWrite(r, topic)
 	for _, next := range onward {
 		if next.To != p.source && !skipOnward {

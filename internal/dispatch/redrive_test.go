@@ -35,6 +35,24 @@ routes:
 	f.expectLetters()
 }
 
+func TestControlCharactersReachLocalSubscribersOnlyWithoutValidation(t *testing.T) {
+	const routes = `
+routes:
+  - {name: in, from: a, filter: "#", to: local}
+  - {name: across, from: a, filter: "#", to: b}`
+	f := start(t, routes)
+	f.deliver("a", message("x\n", "1"), message("y", "2"))
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("1")}, 0, "utf8_validation")
+	f.expectLetters("in invalid_topic 1")
+	f.expectRetained("y=2")
+	f.expectRoutes("in 2/1/0", "across 2/0/2")
+
+	f.reload(sessions + "\nbroker: {utf8_validation: false}" + routes)
+	f.redriveExpecting(admin.RedriveRequest{LetterSelection: ids("1")}, 1, "")
+	f.deliver("a", message("z\n", "3"))
+	f.expectRetained("x\n=1", "y=2", "z\n=3")
+}
+
 func TestLetterStaysUnlessItIsQueued(t *testing.T) {
 	f := start(t, `
 routes:

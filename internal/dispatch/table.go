@@ -31,6 +31,7 @@ type destination struct {
 // table holds the routes of one config.
 type table struct {
 	maxHops      int
+	validateUTF8 bool
 	routes       []*route
 	byName       map[string]*route
 	lanes        map[*outbox.Lane]bool
@@ -54,7 +55,7 @@ type localMatch struct {
 
 func newTable(tx *durability.Tx, c *config.Config, destinations map[string]destination, counts *tally) *table {
 	t := &table{
-		maxHops: c.MaxHops, destinations: destinations, counts: counts,
+		maxHops: c.MaxHops, validateUTF8: c.Broker.UTF8Validation, destinations: destinations, counts: counts,
 		byName: map[string]*route{}, lanes: map[*outbox.Lane]bool{},
 	}
 	t.gather = func(found *localMatch) bool {

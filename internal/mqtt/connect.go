@@ -70,7 +70,7 @@ func (v Version) protocolName() string {
 // peer does not speak MQTT and should get none.
 func (d Decoder) Connect(frame Frame) (Connect, error) {
 	var c Connect
-	d.Version = V311
+	d.Version = V31 // which leaves the header's flags open
 	f := d.open(frame)
 	if frame.Type != CONNECT {
 		f.illegal("MQTT-3.1.0-1", "came before CONNECT")
@@ -79,6 +79,7 @@ func (d Decoder) Connect(frame Frame) (Connect, error) {
 		return c, f.err
 	}
 	f.Version = c.Version
+	f.checkHeaderFlags(frame)
 
 	flags := f.connectFlags()
 	c.CleanStart = flags&flagCleanStart != 0
@@ -118,12 +119,12 @@ func (f *fields) connectFlags() byte {
 	flags := f.byte()
 	willQoS := flags >> willQoSShift & 3
 	switch {
-	case flags&flagReserved != 0:
-		f.malformed("MQTT-3.1.2-3", "has its reserved flag set")
 	case willQoS == 3:
 		f.malformed("MQTT-3.1.2-12", "has will QoS 3")
 	case f.Version == V31:
-		// It leaves the will's flags open when there is no will.
+		// It leaves the unused flag open, and the will's flags when there is no will.
+	case flags&flagReserved != 0:
+		f.malformed("MQTT-3.1.2-3", "has its reserved flag set")
 	case flags&flagWill == 0 && willQoS != 0:
 		f.malformed("MQTT-3.1.2-11", "has a will QoS but no will")
 	case flags&flagWill == 0 && flags&flagWillRetain != 0:

@@ -19,14 +19,18 @@ type fields struct {
 
 func (d Decoder) open(frame Frame) fields {
 	f := fields{Decoder: d, packet: frame.Type, rest: frame.Body}
-	// Only 3.1 may mark a resent PUBREL, SUBSCRIBE or UNSUBSCRIBE as a duplicate.
-	if frame.Type != PUBLISH && frame.Flags != frame.Type.flags() && d.Version != V31 {
-		f.malformed("MQTT-2.1.3-1", "has reserved flags set")
-	}
+	f.checkHeaderFlags(frame)
 	if d.Version == V5 && frame.Size > packetSize(len(frame.Body)) {
 		f.malformed("MQTT-1.5.5-1", "has a padded length")
 	}
 	return f
+}
+
+// checkHeaderFlags spares 3.1, which reserves none, and marks a resent PUBREL or SUBSCRIBE as a duplicate.
+func (f *fields) checkHeaderFlags(frame Frame) {
+	if frame.Type != PUBLISH && frame.Flags != frame.Type.flags() && f.Version != V31 {
+		f.malformed("MQTT-2.1.3-1", "has reserved flags set")
+	}
 }
 
 func (f *fields) fail(reason Reason, clause, detail string) {
@@ -111,21 +115,37 @@ func (f *fields) reason() Reason {
 func (f *fields) binary() []byte { return f.take(int(f.uint16())) }
 
 // text reads a UTF-8 string, in place.
-func (f *fields) text() string { return f.checkedString(true) }
+func (f *fields) text() string {
+	s := f.rawString()
+	f.checkString(s, true)
+	return s
+}
 
 // name reads a topic, a filter or a client ID, in place.
-func (f *fields) name() string { return f.checkedString(!f.AllowInvalidUTF8) }
+func (f *fields) name() string {
+	s := f.rawString()
+	if IsPortableName(s) {
+		return s
+	}
+	f.checkString(s, !f.AllowInvalidUTF8)
+	if !f.AllowInvalidUTF8 {
+		f.malformed("", "has a control character or non-character in a topic, filter or client ID; remove it, or set broker.utf8_validation: false")
+	}
+	return s
+}
 
-func (f *fields) checkedString(needUTF8 bool) string {
+func (f *fields) rawString() string {
 	b := f.binary()
-	s := unsafe.String(unsafe.SliceData(b), len(b))
+	return unsafe.String(unsafe.SliceData(b), len(b))
+}
+
+func (f *fields) checkString(s string, needUTF8 bool) {
 	if needUTF8 && !utf8.ValidString(s) {
 		f.malformed("MQTT-1.5.4-1", "has a string that is not UTF-8")
 	}
 	if strings.IndexByte(s, 0) >= 0 {
 		f.malformed("MQTT-1.5.4-2", "has a string with a NUL character")
 	}
-	return s
 }
 
 func hasWildcard(topic string) bool {

@@ -38,7 +38,7 @@ func (f Frame) plausible() bool {
 	switch f.Type {
 	case 0:
 		return false
-	case PUBLISH:
+	case PUBLISH, CONNECT:
 		return true
 	case PUBREL, SUBSCRIBE, UNSUBSCRIBE:
 		return f.Flags&^flagDup == f.Type.flags()
