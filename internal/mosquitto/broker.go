@@ -93,12 +93,15 @@ func (im *importer) convertSecurity(listeners []block, localOnly bool) {
 	out := &im.out.Broker
 	out.PasswordFile, out.ACLFile = im.sharedFile(scopes, "password_file"), im.sharedFile(scopes, "acl_file")
 	out.AllowAnonymous = true
-	for _, b := range scopes {
-		out.AllowAnonymous = b.flag("allow_anonymous", localOnly) && out.AllowAnonymous
+	for i, own := range listeners {
+		inherited := scopes[min(i, len(scopes)-1)].flag("allow_anonymous", localOnly) // its own scope, or the only one
+		out.AllowAnonymous = own.flag("listener_allow_anonymous", inherited) && out.AllowAnonymous
 	}
-	for _, b := range scopes {
-		if !out.AllowAnonymous && b.flag("allow_anonymous", false) {
-			b.take("allow_anonymous").skip("the setting holds for all listeners here, and another listener refuses anonymous clients")
+	for key, blocks := range map[string][]block{"allow_anonymous": scopes, "listener_allow_anonymous": listeners} {
+		for _, b := range blocks {
+			if !out.AllowAnonymous && b.flag(key, false) {
+				b.take(key).skip("the setting holds for all listeners here, and another listener refuses anonymous clients")
+			}
 		}
 	}
 }

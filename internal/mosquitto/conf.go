@@ -114,7 +114,7 @@ type conf struct {
 var (
 	optionName   = regexp.MustCompile(`^[\w-]+$`)
 	listenerKeys = strings.Fields(`protocol socket_domain bind_interface cafile capath certfile keyfile require_certificate tls_version
-		use_identity_as_username psk_hint max_connections max_qos mount_point password_file acl_file allow_anonymous`)
+		use_identity_as_username psk_hint max_connections max_qos mount_point password_file acl_file allow_anonymous listener_allow_anonymous`)
 	bridgeKeys = strings.Fields(`address addresses topic cleansession clientid remote_clientid username remote_username
 		password remote_password keepalive_interval start_type try_private notifications round_robin`)
 )

@@ -121,6 +121,17 @@ listener 0 /run/mosquitto.sock
 	expect(t, skippedLines(result), "[10 11 12 13 14 15 16 17]")
 }
 
+func TestListenerOverridesAllowAnonymous(t *testing.T) {
+	for text, want := range map[string]string{
+		"allow_anonymous true\nlistener 1883\nlistener_allow_anonymous false\n": "false [1]",
+		"allow_anonymous false\nlistener 1883\nlistener_allow_anonymous true\n": "true []",
+		"listener 1883\nlistener_allow_anonymous true\nlistener 1884\n":         "false [2]",
+	} {
+		result := importText(t, text)
+		expect(t, fmt.Sprint(*load(t, result).Broker.AllowAnonymous, " ", skippedLines(result)), want)
+	}
+}
+
 func TestEveryLineLeftOutIsListed(t *testing.T) {
 	result := importText(t, `topic a in
 max_keepalive 10
