@@ -49,8 +49,13 @@ func TestMosquittoCommandLine(t *testing.T) {
 			run("mosquitto_pub", "-q", "1", "-m", "one", "-r")
 			run("mosquitto_pub", "-q", "2", "-m", "two")
 			// The queue, and the retained message that subscribing again brings.
-			got := strings.Split(strings.TrimSpace(run("mosquitto_sub", append(subscriber, "-C", "3")...)), "\n")
-			if slices.Sort(got); !slices.Equal(got, []string{"1 0 one", "1 1 one", "2 0 two"}) {
+			want := []string{"1 0 one", "1 1 one", "2 0 two"}
+			if e.webSocket && version == "mqttv5" {
+				// Over WebSocket, libmosquitto 2.1.2 leaves out CONNECT's properties, so it asks for no lasting session.
+				subscriber, want = []string{"-q", "2", "-F", "%q %r %p"}, []string{"1 1 one"}
+			}
+			got := strings.Split(strings.TrimSpace(run("mosquitto_sub", append(subscriber, "-C", fmt.Sprint(len(want)))...)), "\n")
+			if slices.Sort(got); !slices.Equal(got, want) {
 				t.Errorf("%s: got %q", version, got)
 			}
 		}

@@ -101,8 +101,9 @@ func TestPlanOfACopyChangesNothing(t *testing.T) {
 func TestPasswordRotatedUnderTheSameNameReconnectsOnlyItsSession(t *testing.T) {
 	t.Parallel()
 	passwords := t.TempDir() + "/passwords"
+	testenv.WriteFile(t, passwords, "")
 	setPassword := func(password string) {
-		must(t, exec.Command(testenv.Program(t, "mosquitto_passwd"), "-c", "-b", passwords, "edge", password).Run())
+		must(t, exec.Command(testenv.Program(t, "mosquitto_passwd"), "-b", passwords, "edge", password).Run())
 	}
 	setPassword("first")
 	upstream := testenv.StartMosquitto(t, "allow_anonymous false", "password_file "+passwords)
