@@ -111,6 +111,8 @@ func TestStartUpTroubleIsSaidInALine(t *testing.T) {
 		}
 		expectOneLine(t, node.Run("run"), address, "in use")
 		_ = taken.Close()
+		// A process that another test is starting holds a copy of the socket until its exec.
+		testenv.Eventually(t, "the port to be free", func() bool { return !testenv.Listening(address) })
 	}
 	node.Start()
 	expectOneLine(t, node.Run("run"), node.Path("data"), "locked by process")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"syscall"
 	"testing"
 )
 
@@ -16,19 +17,31 @@ const firstPort, portCount = 11000, 21000
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	for range 1000 {
-		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
+		port := firstPort + rand.IntN(portCount)
+		address := fmt.Sprintf("127.0.0.1:%d", port)
 		reservation, err := net.ListenPacket("udp", address)
 		if err != nil {
 			continue
 		}
 		t.Cleanup(func() { _ = reservation.Close() })
-		if probe, err := net.Listen("tcp", address); err == nil {
-			_ = probe.Close()
+		if canBind(port) {
 			return address
 		}
 	}
 	t.Fatal("found no free loopback port")
 	return ""
+}
+
+// canBind keeps forks out while its probe is open, since a child would hold the port until its exec.
+func canBind(port int) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	probe, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = syscall.Close(probe) }()
+	return syscall.Bind(probe, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port}) == nil
 }
 
 // Port returns the port of a host:port address.
