@@ -224,7 +224,8 @@ func TestTheHotPathDoesNotAllocatePerMessage(t *testing.T) {
 	const batch = 100
 	l := openLog(t, Options{Dir: t.TempDir(), SyncInterval: time.Hour})
 	pipe := newPipeline(l, 3, batch)
-	if allocations := testing.AllocsPerRun(100, pipe.run); allocations > batch/10 {
+	// It takes about one, but ten under the race detector, whose sync.Pool drops entries at random.
+	if allocations := testing.AllocsPerRun(100, pipe.run); allocations > batch/4 {
 		t.Fatalf("%v allocations per batch of %d", allocations, batch)
 	}
 }
