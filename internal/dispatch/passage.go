@@ -6,7 +6,6 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/broker"
-	"holdfast/internal/mqtt"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -176,8 +175,14 @@ func (p *passage) planRoutes() error {
 }
 
 func (p *passage) planLocal(r *route, topic string) error {
-	if fault := p.localTopicFault(topic); fault != "" {
-		p.park(r.Route, outbox.ReasonInvalidTopic, fault)
+	if topic != p.message.Topic {
+		if err := router.ValidateTopic(topic); err != nil {
+			p.park(r.Route, outbox.ReasonInvalidTopic, "the rewritten topic is invalid: "+err.Error())
+			return nil
+		}
+	}
+	if err := p.table.checkLocalTopic(topic); err != nil {
+		p.park(r.Route, outbox.ReasonInvalidTopic, err.Error())
 		return nil
 	}
 	w, onward := p.localWrite(r, topic)
@@ -195,19 +200,6 @@ func (p *passage) planLocal(r *route, topic string) error {
 		}
 	}
 	return nil
-}
-
-// localTopicFault says why local subscribers cannot be given a topic, or is empty.
-func (p *passage) localTopicFault(topic string) string {
-	if topic != p.message.Topic {
-		if err := router.ValidateTopic(topic); err != nil {
-			return "the rewritten topic is invalid: " + err.Error()
-		}
-	}
-	if p.table.validateUTF8 && !mqtt.IsPortableName(topic) {
-		return "the topic has a character that broker.utf8_validation refuses, such as a line break"
-	}
-	return ""
 }
 
 // localWrite also returns the routes from local that match the new topic.

@@ -90,8 +90,8 @@ func (p *passage) planRedrive(r *route, skipOnward bool) error {
 		}
 		return queueStrictly(p.unchanged(), r)
 	}
-	if fault := p.localTopicFault(topic); fault != "" {
-		return fmt.Errorf("%s: delete the letter, or turn that setting off and redrive again", fault)
+	if err := p.table.checkLocalTopic(topic); err != nil {
+		return fmt.Errorf("%w: delete the letter, or turn that setting off and redrive again", err)
 	}
 	w, onward := p.localWrite(r, topic)
 	for _, next := range onward {

@@ -2,11 +2,13 @@ package dispatch
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
 	"holdfast/durability"
 	"holdfast/internal/config"
+	"holdfast/internal/mqtt"
 	"holdfast/internal/topictree"
 	"holdfast/outbox"
 	"holdfast/router"
@@ -81,6 +83,14 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 		}
 	}
 	return t
+}
+
+// checkLocalTopic holds a routed topic to the rule that local publishers are held to.
+func (t *table) checkLocalTopic(topic string) error {
+	if t.validateUTF8 && !mqtt.IsPortableName(topic) {
+		return errors.New("the topic has a character that broker.utf8_validation refuses, such as a line break")
+	}
+	return nil
 }
 
 // memoryQueueBytes stands in for an unlimited max_queued_bytes when there is no log.

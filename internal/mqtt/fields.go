@@ -117,18 +117,19 @@ func (f *fields) binary() []byte { return f.take(int(f.uint16())) }
 // text reads a UTF-8 string, in place.
 func (f *fields) text() string {
 	s := f.rawString()
-	f.checkString(s, true)
+	f.checkUTF8(s)
+	f.checkNoNUL(s)
 	return s
 }
 
 // name reads a topic, a filter or a client ID, in place.
 func (f *fields) name() string {
 	s := f.rawString()
-	if IsPortableName(s) {
-		return s
-	}
-	f.checkString(s, !f.AllowInvalidUTF8)
-	if !f.AllowInvalidUTF8 {
+	if f.AllowInvalidUTF8 {
+		f.checkNoNUL(s)
+	} else if !IsPortableName(s) {
+		f.checkUTF8(s) // these two name the clause, where one is broken
+		f.checkNoNUL(s)
 		f.malformed("", "has a control character or non-character in a topic, filter or client ID; remove it, or set broker.utf8_validation: false")
 	}
 	return s
@@ -139,10 +140,13 @@ func (f *fields) rawString() string {
 	return unsafe.String(unsafe.SliceData(b), len(b))
 }
 
-func (f *fields) checkString(s string, needUTF8 bool) {
-	if needUTF8 && !utf8.ValidString(s) {
+func (f *fields) checkUTF8(s string) {
+	if !utf8.ValidString(s) {
 		f.malformed("MQTT-1.5.4-1", "has a string that is not UTF-8")
 	}
+}
+
+func (f *fields) checkNoNUL(s string) {
 	if strings.IndexByte(s, 0) >= 0 {
 		f.malformed("MQTT-1.5.4-2", "has a string with a NUL character")
 	}
