@@ -97,11 +97,16 @@ func (im *importer) convertSecurity(listeners []block, localOnly bool) {
 		inherited := scopes[min(i, len(scopes)-1)].flag("allow_anonymous", localOnly) // its own scope, or the only one
 		out.AllowAnonymous = own.flag("listener_allow_anonymous", inherited) && out.AllowAnonymous
 	}
-	for key, blocks := range map[string][]block{"allow_anonymous": scopes, "listener_allow_anonymous": listeners} {
-		for _, b := range blocks {
-			if !out.AllowAnonymous && b.flag(key, false) {
-				b.take(key).skip("the setting holds for all listeners here, and another listener refuses anonymous clients")
-			}
+	if !out.AllowAnonymous {
+		skipAllowances(scopes, "allow_anonymous")
+		skipAllowances(listeners, "listener_allow_anonymous")
+	}
+}
+
+func skipAllowances(blocks []block, key string) {
+	for _, b := range blocks {
+		if b.flag(key, false) {
+			b.take(key).skip("the setting holds for all listeners here, and another listener refuses anonymous clients")
 		}
 	}
 }
