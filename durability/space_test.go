@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -224,8 +226,11 @@ func TestTheHotPathDoesNotAllocatePerMessage(t *testing.T) {
 	const batch = 100
 	l := openLog(t, Options{Dir: t.TempDir(), SyncInterval: time.Hour})
 	pipe := newPipeline(l, 3, batch)
-	// It takes about one, but ten under the race detector, whose sync.Pool drops entries at random.
-	if allocations := testing.AllocsPerRun(100, pipe.run); allocations > batch/4 {
+	limit := float64(batch / 10)
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		limit = batch / 4 // its sync.Pool drops entries at random, which costs about ten
+	}
+	if allocations := testing.AllocsPerRun(100, pipe.run); allocations > limit {
 		t.Fatalf("%v allocations per batch of %d", allocations, batch)
 	}
 }
