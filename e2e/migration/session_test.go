@@ -106,6 +106,7 @@ func TestRetireDrainsBothWaysAndLeavesNothing(t *testing.T) {
 		rig.Connect(t, s.Address, rig.ClientOptions{ID: "sensor"}).Publish("up/1", "0")
 		s.proxy.Up()
 
+		rig.Contains(t, s.mustFail("session", "retire", "cloud"), "not confirmed")
 		s.follow("session-retire.md", "Retire")
 		handler.ExpectAll(50)
 		outbound.ExpectAll(1)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -243,4 +244,20 @@ func BenchmarkIntake(tb *testing.B) {
 		b.receive(batch)
 	}
 	tb.ReportMetric(float64(tb.Elapsed().Nanoseconds())/float64(tb.N*len(batch)), "ns/message")
+}
+
+func TestUnmatchedTopicsAreLoggedWithoutFlooding(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t, config.ReplayFailClosed)
+		var log strings.Builder
+		b.session.logger = hclog.New(&hclog.LoggerOptions{Output: &log})
+		b.receive([]link.Delivery{delivery("stray/1", 1), delivery("stray/2", 1)})
+		time.Sleep(unmatchedLogInterval)
+		b.receive([]link.Delivery{delivery("stray/3", 1)})
+		for text, want := range map[string]int{"stray/1": 1, "stray/2": 0, "stray/3": 1, "not_logged_since_last=1": 1} {
+			if got := strings.Count(log.String(), text); got != want {
+				t.Errorf("%s is logged %d times, want %d:\n%s", text, got, want, log.String())
+			}
+		}
+	})
 }

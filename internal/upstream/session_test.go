@@ -60,3 +60,14 @@ func TestStopReleasesTheLeaseAndLeavesNoGoroutine(t *testing.T) {
 		t.Fatalf("lease %+v, error %v", info, err)
 	}
 }
+
+func TestJitterSpreadsADelayOverItsUpperHalf(t *testing.T) {
+	shortest, longest := time.Hour, time.Duration(0)
+	for range 1000 {
+		delay := jitter(time.Second)
+		shortest, longest = min(shortest, delay), max(longest, delay)
+	}
+	if shortest < time.Second/2 || longest > time.Second || longest-shortest < time.Second/4 {
+		t.Fatalf("delays from %s to %s", shortest, longest)
+	}
+}
