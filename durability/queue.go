@@ -23,11 +23,16 @@ type Queue struct {
 	log  *Log
 	name string
 
+	// These change under the log's lock and are read without it. Each is a whole
+	// answer by itself, and only one pair may be combined: an entry is counted
+	// before next passes it, so a reader who loads next and then finds length at 0
+	// knows that every index below next has left.
 	length, bytes atomic.Int64
-	inFlight      atomic.Int64 // entries below begun
+	waiting       atomic.Int64 // entries from begun on
 	next          atomic.Uint64
-	inMemory      atomic.Bool
-	onAppend      atomic.Pointer[func()]
+
+	inMemory atomic.Bool
+	onAppend atomic.Pointer[func()]
 
 	// The log's lock guards the rest.
 	id      uint64 // names the queue in records
@@ -54,10 +59,7 @@ func (q *Queue) Len() int { return int(q.length.Load()) }
 func (q *Queue) Bytes() int64 { return q.bytes.Load() }
 
 // Waiting is the number of entries that have not begun.
-func (q *Queue) Waiting() int {
-	length := q.length.Load() // before inFlight, which remove lowers first: no waiting entry is missed
-	return int(max(0, length-q.inFlight.Load()))
-}
+func (q *Queue) Waiting() int { return int(q.waiting.Load()) }
 
 // NextIndex is the index that the next entry will get.
 func (q *Queue) NextIndex() uint64 { return q.next.Load() }
@@ -82,15 +84,18 @@ func (q *Queue) setKeep(keep Keep) {
 
 func (q *Queue) push(e *index.Entry, times index.Earliest) {
 	q.entries.Push(e, times)
-	q.next.Store(e.Index + 1)
 	q.bytes.Add(int64(e.Size))
 	q.length.Add(1)
+	if e.Index >= q.begun {
+		q.waiting.Add(1)
+	}
+	q.next.Store(e.Index + 1) // last, as it publishes the entry
 }
 
 func (q *Queue) remove(at uint64) (size uint32, found bool) {
 	if size, found = q.entries.Remove(at); found {
-		if at < q.begun {
-			q.inFlight.Add(-1)
+		if at >= q.begun {
+			q.waiting.Add(-1)
 		}
 		q.length.Add(-1)
 		q.bytes.Add(-int64(size))
@@ -100,7 +105,7 @@ func (q *Queue) remove(at uint64) (size uint32, found bool) {
 
 func (q *Queue) begin(before uint64) {
 	if before > q.begun {
-		q.inFlight.Add(int64(q.entries.Count(q.begun, before, &q.log.scratch)))
+		q.waiting.Add(-int64(q.entries.Count(q.begun, before, &q.log.scratch)))
 		q.begun = before
 	}
 }
@@ -110,15 +115,15 @@ func (q *Queue) restore(block *index.Packed) bool {
 	if !ok {
 		return false
 	}
-	var length, bytes, inFlight int64
+	var length, bytes, waiting int64
 	block.Each(&q.log.scratch, func(at, _ uint64, size uint32) {
-		if length, bytes = length+1, bytes+int64(size); at < q.begun {
-			inFlight++
+		if length, bytes = length+1, bytes+int64(size); at >= q.begun {
+			waiting++
 		}
 	})
 	q.length.Add(length)
 	q.bytes.Add(bytes)
-	q.inFlight.Add(inFlight)
+	q.waiting.Add(waiting)
 	q.next.Store(max(q.next.Load(), end))
 	return true
 }

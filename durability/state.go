@@ -126,7 +126,7 @@ func (s *state) drop(q *Queue) {
 	delete(s.byName, q.name)
 	delete(s.byID, q.id)
 	q.deleted, q.entries, q.attributes = true, index.List{}, nil
-	q.inFlight.Store(0)
+	q.waiting.Store(0)
 	q.length.Store(0)
 	q.bytes.Store(0)
 }

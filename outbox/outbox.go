@@ -181,7 +181,7 @@ func (o *Outbox) Trouble() (reason, advice string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.stalled && o.Len() > 0 {
-		return "publish_stalled", "the destination sent no acknowledgement (PUBACK) within publish_timeout; the messages stay queued and are sent again on the next connection; check the destination's health"
+		return "publish_stalled", "a queued message got no acknowledgement (PUBACK) within publish_timeout; the messages stay queued and are sent again on the next connection; check the destination's health"
 	}
 	for _, lane := range o.Lanes() {
 		if lane.Len() > 0 && lane.troubleReason != "" {

@@ -321,3 +321,24 @@ func TestAbandonParksWhatFitsAndKeepsTheRest(t *testing.T) {
 		f.expectLetters("abandoned:a", "abandoned:"+large)
 	})
 }
+
+func TestMessageThatIsNeverSentOnAHealthyLinkIsAStall(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.Configure(Settings{ConfirmTimeout: time.Minute})
+		lane := f.lane("a")
+		link := f.serve(&fakeLink{window: 10, onMessage: acceptAll})
+		lane.queue.OnAppend(nil)
+		f.queue("a", "skipped", "overtakes")
+		lane.sending.next++ // as a fault would, while the sender sleeps
+		f.signal()
+		time.Sleep(time.Minute + time.Second)
+		synctest.Wait()
+		f.expectTrouble("publish_stalled")
+		if <-link.done; !errors.Is(link.err, ErrStalled) {
+			t.Fatalf("Serve returned %v, want a stall", link.err)
+		}
+		f.serve(&fakeLink{window: 10, onMessage: acceptAll})
+		f.expectFate(Delivered, 2)
+		f.expectTrouble("")
+	})
+}

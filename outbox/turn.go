@@ -25,12 +25,16 @@ type laneProgress struct {
 	window   int
 
 	parkAgainAt time.Time
+
+	// skipped is the index of an entry that is queued behind next but not in flight, or 0.
+	skipped      uint64
+	skippedSince time.Time
 }
 
 // takeTurn sends up to limit messages from a lane, and reports whether it got anywhere.
 func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 	progress := &lane.sending
-	end := lane.End()
+	end := lane.End() // before Len, or an entry that arrives between the two would be skipped
 	if lane.Len() == 0 {
 		progress.next = end
 	}
@@ -44,7 +48,7 @@ func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 		return true, s.sendUnlogged(lane, now)
 	}
 	if progress.next >= end {
-		return false, nil
+		return false, s.checkSkipped(lane, now)
 	}
 	taken, err := lane.queue.Take(durability.ReadOptions{
 		From: progress.next, Before: end, MaxCount: limit, MaxBytes: turnBytes,
@@ -64,6 +68,28 @@ func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 	}
 	progress.next = max(progress.next, taken.Next)
 	return true, s.sendEntries(lane, now)
+}
+
+// checkSkipped reports a stall if a lane with nothing left to send still holds
+// a message. Only a fault of ours can cause that, and a new link sends it.
+func (s *sender) checkSkipped(lane *Lane, now time.Time) error {
+	progress, timeout := &lane.sending, s.settings.Load().ConfirmTimeout
+	if timeout == 0 || progress.inFlight > 0 || len(lane.unparked) > 0 {
+		return nil
+	}
+	head, ok := lane.head()
+	if !ok || head.Index >= progress.next {
+		return nil
+	}
+	if head.Index != progress.skipped {
+		progress.skipped, progress.skippedSince = head.Index, now
+	}
+	if deadline := progress.skippedSince.Add(timeout); now.Before(deadline) {
+		s.wakeBy(deadline)
+		return nil
+	}
+	s.setStalled(true)
+	return fmt.Errorf("%w: route %s has held a message for %s without sending it", ErrStalled, lane.route, timeout)
 }
 
 func (s *sender) laneRoom(lane *Lane, limit int, now time.Time) int {

@@ -42,7 +42,8 @@ var gauges = []struct {
 }
 
 // BenchmarkSoak runs traffic both ways under client churn, reloads and link
-// cuts. It fails if a message is lost or a resource grows.
+// cuts. It fails if a message is lost or a resource grows. The last fifth has no
+// cut and no reload, since a reconnect would send what a fault had left behind.
 func BenchmarkSoak(b *testing.B) {
 	upstream := testenv.StartMosquitto(b)
 	link := rig.StartProxy(b, upstream.Address)
@@ -61,6 +62,7 @@ func BenchmarkSoak(b *testing.B) {
 	for second := range int(soakTime.Seconds()) {
 		<-ticks.C
 		switch {
+		case second >= int(soakTime.Seconds())*4/5:
 		case second%7 == 6:
 			link.Cut()
 		case second%10 == 9:
