@@ -1,5 +1,5 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X holdfast/internal/version.release=$(VERSION)'
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X holdfast/internal/api/version.release=$(VERSION)'
 
 .PHONY: build dist check-macos clean
 

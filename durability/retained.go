@@ -2,7 +2,7 @@ package durability
 
 import (
 	"holdfast/durability/internal/record"
-	"holdfast/internal/topictree"
+	"holdfast/internal/mqtt/topictree"
 	"holdfast/router"
 )
 

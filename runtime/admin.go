@@ -13,10 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/admin/console"
+	"holdfast/internal/api/version"
 	"holdfast/internal/config"
-	"holdfast/internal/console"
-	"holdfast/internal/datadir"
-	"holdfast/internal/version"
+	"holdfast/internal/files/datadir"
 )
 
 // AdminAddress returns the address that the HTTP server is bound to.

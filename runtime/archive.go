@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/archive"
 	"holdfast/internal/config"
 )
@@ -32,11 +32,11 @@ func (r *Runtime) startArchive(_ context.Context, cfg *config.Config) (err error
 
 func archiveAsPart(a *archive.Archive) part {
 	return part{
-		describe: func(status *admin.Status) {
+		describe: func(status *api.Status) {
 			now := a.Status()
-			status.Archive = admin.ArchiveStatus{Enabled: true, LagMessages: now.LagMessages, LagSeconds: now.Lag.Seconds(), LastError: now.LastError}
+			status.Archive = api.ArchiveStatus{Enabled: true, LagMessages: now.LagMessages, LagSeconds: now.Lag.Seconds(), LastError: now.LastError}
 		},
-		prepare: func(_ context.Context, _, next *config.Config, _ *admin.Plan) func() {
+		prepare: func(_ context.Context, _, next *config.Config, _ *api.Plan) func() {
 			return func() { a.Reconfigure(archiveSettings(next.Archive)) }
 		},
 		stop: func(context.Context) error {
@@ -64,6 +64,6 @@ func (r *Runtime) reportStrandedFeed() {
 		}
 		warning := fmt.Sprintf("%d messages wait in the log for the archive, which is off; set archive.enabled to write them", feed.Len())
 		r.logger.Warn(warning)
-		r.add(part{describe: func(status *admin.Status) { status.Warnings = append(status.Warnings, warning) }})
+		r.add(part{describe: func(status *api.Status) { status.Warnings = append(status.Warnings, warning) }})
 	}
 }

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"reflect"
 
-	"holdfast/internal/access"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/broker"
+	"holdfast/internal/broker/access"
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
-	"holdfast/internal/listener"
 )
 
 type brokerPart struct {
@@ -84,16 +84,16 @@ func (r *Runtime) listen(endpoints []config.Listener, certificates []*tls.Config
 	return nil
 }
 
-func (r *Runtime) describeBroker(status *admin.Status) {
+func (r *Runtime) describeBroker(status *api.Status) {
 	stats := r.broker.Stats()
-	status.Broker = admin.BrokerStatus{
+	status.Broker = api.BrokerStatus{
 		Listeners: r.BrokerAddresses(), Clients: stats.Connected, Sessions: stats.Sessions, Subscriptions: stats.Subscriptions,
 		Retained: stats.Retained, Queued: stats.Queued, Received: stats.Received, Sent: stats.Sent, Dropped: stats.Dropped,
 	}
 }
 
 // prepareBroker relies on config.RestartKeys to refuse any other set of listeners.
-func (r *Runtime) prepareBroker(_ context.Context, current, next *config.Config, plan *admin.Plan) func() {
+func (r *Runtime) prepareBroker(_ context.Context, current, next *config.Config, plan *api.Plan) func() {
 	policy, certificates, err := loadAccess(next.Broker)
 	if err != nil {
 		plan.Refuse("%v", err)

@@ -3,7 +3,7 @@ package runtime
 import (
 	"context"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
 	"holdfast/internal/dispatch"
 )
@@ -24,7 +24,7 @@ func (r *Runtime) startDispatch(_ context.Context, cfg *config.Config) error {
 	r.metrics.MustRegister(r.dispatcher.Collector())
 	r.add(part{
 		describe: r.dispatcher.Describe,
-		prepare: func(_ context.Context, _, next *config.Config, _ *admin.Plan) func() {
+		prepare: func(_ context.Context, _, next *config.Config, _ *api.Plan) func() {
 			return func() { r.dispatcher.Reconfigure(next) }
 		},
 		stop: background(r.dispatcher.Run),

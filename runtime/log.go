@@ -5,8 +5,8 @@ import (
 	"os"
 
 	"holdfast/durability"
-	"holdfast/internal/admin"
-	"holdfast/internal/backup"
+	"holdfast/internal/api"
+	"holdfast/internal/cli/backup"
 	"holdfast/internal/config"
 	"holdfast/internal/wal"
 )
@@ -38,9 +38,9 @@ func (r *Runtime) startLog(_ context.Context, cfg *config.Config) (err error) {
 	}
 	r.metrics.MustRegister(wal.NewCollector(r.log, settings.MaxDiskBytes))
 	r.add(part{
-		describe: func(status *admin.Status) {
+		describe: func(status *api.Status) {
 			stats := r.log.Stats()
-			status.Durability = admin.LogStatus{Enabled: stats.Enabled, FsyncPolicy: settings.FsyncPolicy, SizeBytes: stats.SizeBytes, Full: stats.Full}
+			status.Durability = api.LogStatus{Enabled: stats.Enabled, FsyncPolicy: settings.FsyncPolicy, SizeBytes: stats.SizeBytes, Full: stats.Full}
 		},
 		stop: func(context.Context) error { return r.log.Close() },
 	})

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"os"
 	"reflect"
 	"strings"
@@ -15,9 +14,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
-	"holdfast/internal/survival"
+	"holdfast/internal/config/guarantees"
 )
 
 // prepareTimeout bounds what a reload reads from the store.
@@ -46,19 +45,19 @@ func (r *Runtime) Reload(ctx context.Context) error {
 type reloader struct {
 	runtime  *Runtime
 	moving   sync.Mutex
-	status   atomic.Pointer[admin.ConfigStatus]
+	status   atomic.Pointer[api.ConfigStatus]
 	failures prometheus.Counter
 }
 
 func (r *Runtime) startReloader(_ context.Context, cfg *config.Config) error {
 	l := &r.reloader
 	l.runtime = r
-	l.status.Store(&admin.ConfigStatus{Path: cfg.Path, Generation: 1})
+	l.status.Store(&api.ConfigStatus{Path: cfg.Path, Generation: 1})
 	l.registerMetrics()
 	r.admin.HandleReload(l)
-	survival.Log(r.logger, cfg)
+	guarantees.Log(r.logger, cfg)
 	r.add(part{
-		describe: func(status *admin.Status) { status.Config = *l.status.Load() },
+		describe: func(status *api.Status) { status.Config = *l.status.Load() },
 		stop: background(func(ctx context.Context) {
 			select {
 			case <-r.started:
@@ -93,7 +92,7 @@ func (l *reloader) registerMetrics() {
 }
 
 // Plan says what applying a file would do.
-func (l *reloader) Plan(ctx context.Context, file string) (admin.Plan, error) {
+func (l *reloader) Plan(ctx context.Context, file string) (api.Plan, error) {
 	l.moving.Lock()
 	defer l.moving.Unlock()
 	move, err := l.prepare(ctx, file)
@@ -101,14 +100,14 @@ func (l *reloader) Plan(ctx context.Context, file string) (admin.Plan, error) {
 }
 
 // Apply reloads the running config file. Any other file would be undone by a restart.
-func (l *reloader) Apply(ctx context.Context, file string) (admin.Reloaded, error) {
+func (l *reloader) Apply(ctx context.Context, file string) (api.Reloaded, error) {
 	l.moving.Lock()
 	defer l.moving.Unlock()
 	if running := l.runtime.config.Load().Path; isOtherFile(file, running) {
 		if running == "" {
-			return admin.Reloaded{}, admin.Errorf(http.StatusConflict, "the process was started without a config file; restart it to use %s", file)
+			return api.Reloaded{}, api.Errorf(api.Conflict, "the process was started without a config file; restart it to use %s", file)
 		}
-		return admin.Reloaded{}, admin.Errorf(http.StatusConflict,
+		return api.Reloaded{}, api.Errorf(api.Conflict,
 			"the process runs %s, not %s; copy the new config over that file, or restart with --config", running, file)
 	}
 	move, err := l.prepare(ctx, "")
@@ -139,11 +138,11 @@ func (l *reloader) applyChangedFiles(ctx context.Context) {
 // move is a prepared change of config.
 type move struct {
 	next  *config.Config
-	plan  admin.Plan
+	plan  api.Plan
 	steps []func()
 }
 
-var errNotServing = admin.Errorf(http.StatusServiceUnavailable, "Holdfast is starting or stopping; try again once it runs")
+var errNotServing = api.Errorf(api.Unavailable, "Holdfast is starting or stopping; try again once it runs")
 
 func (l *reloader) prepare(ctx context.Context, file string) (m move, err error) {
 	r := l.runtime
@@ -152,9 +151,9 @@ func (l *reloader) prepare(ctx context.Context, file string) (m move, err error)
 	}
 	current := r.config.Load()
 	if m.next, err = load(cmp.Or(file, current.Path)); err != nil {
-		return m, configError{&admin.Error{HTTPStatus: http.StatusUnprocessableEntity, Message: err.Error()}}
+		return m, configError{&api.Error{Kind: api.InvalidConfig, Message: err.Error()}}
 	}
-	m.plan = admin.NewPlan(changedSections(current, m.next))
+	m.plan = api.NewPlan(changedSections(current, m.next))
 	for _, key := range config.RestartKeys(current, m.next) {
 		m.plan.Refuse("%s cannot change while Holdfast runs; restart to apply it, or put it back", key)
 	}
@@ -171,19 +170,19 @@ func (l *reloader) prepare(ctx context.Context, file string) (m move, err error)
 	return m, nil
 }
 
-func (l *reloader) finish(m move, err error) (admin.Reloaded, error) {
+func (l *reloader) finish(m move, err error) (api.Reloaded, error) {
 	r, status := l.runtime, *l.status.Load()
 	defer l.status.Store(&status)
 	if err == nil && len(m.plan.Refusals) > 0 {
-		err = &admin.Error{HTTPStatus: http.StatusConflict, Message: strings.Join(m.plan.Refusals, "\n")}
+		err = &api.Error{Kind: api.Conflict, Message: strings.Join(m.plan.Refusals, "\n")}
 	}
 	if errors.Is(err, errNotServing) {
-		return admin.Reloaded{}, err
+		return api.Reloaded{}, err
 	} else if err != nil {
 		status.LastError = err.Error()
 		l.failures.Inc()
 		r.logger.Error("reload failed; the running config stays", "error", err)
-		return admin.Reloaded{}, err
+		return api.Reloaded{}, err
 	}
 	r.config.Store(m.next)
 	r.logger.SetLevel(hclog.LevelFromString(m.next.Log.Level))
@@ -193,9 +192,9 @@ func (l *reloader) finish(m move, err error) (admin.Reloaded, error) {
 	status.Generation, status.LastError = status.Generation+1, ""
 	r.logger.Info("config reloaded", "generation", status.Generation, "changes", strings.Join(m.plan.Changes, ","))
 	if len(m.plan.Changes) > 0 {
-		survival.Log(r.logger, m.next)
+		guarantees.Log(r.logger, m.next)
 	}
-	return admin.Reloaded{Generation: status.Generation, Plan: m.plan}, nil
+	return api.Reloaded{Generation: status.Generation, Plan: m.plan}, nil
 }
 
 func changedSections(current, next *config.Config) []string {

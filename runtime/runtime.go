@@ -16,9 +16,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api/version"
 	"holdfast/internal/config"
-	"holdfast/internal/datadir"
-	"holdfast/internal/version"
+	"holdfast/internal/files/datadir"
 )
 
 // stopTimeout bounds how long a stop waits for peers to settle what is in flight.

@@ -3,7 +3,7 @@ package runtime
 import (
 	"context"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
 	"holdfast/internal/upstream"
 )
@@ -23,7 +23,7 @@ func (r *Runtime) startSessions(_ context.Context, cfg *config.Config) error {
 	r.metrics.MustRegister(sessions)
 	r.admin.HandleSessionTasks(sessions)
 	r.add(part{
-		describe: func(status *admin.Status) { status.Sessions = sessions.Status() },
+		describe: func(status *api.Status) { status.Sessions = sessions.Status() },
 		level:    sessions.Level,
 		prepare:  sessions.Prepare,
 		stop: func(context.Context) error {

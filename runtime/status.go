@@ -3,8 +3,8 @@ package runtime
 import (
 	"time"
 
-	"holdfast/internal/admin"
-	"holdfast/internal/version"
+	"holdfast/internal/api"
+	"holdfast/internal/api/version"
 )
 
 // Level returns the readiness: "live", "running", "connected", "subscribed" or "full".
@@ -21,12 +21,12 @@ func (r reporter) parts() []part {
 	return r.runtime.parts
 }
 
-func (r reporter) Level() admin.Level {
+func (r reporter) Level() api.Level {
 	parts := r.parts()
 	if parts == nil {
-		return admin.LevelLive
+		return api.LevelLive
 	}
-	lowest := admin.LevelFull
+	lowest := api.LevelFull
 	for _, p := range parts {
 		if p.level == nil {
 			continue
@@ -38,14 +38,14 @@ func (r reporter) Level() admin.Level {
 	return lowest
 }
 
-func (r reporter) Status() admin.Status {
-	status := admin.Status{
+func (r reporter) Status() api.Status {
+	status := api.Status{
 		NodeID:        r.runtime.nodeID,
 		Version:       version.String(),
 		Level:         r.Level(),
 		UptimeSeconds: int64(time.Since(r.runtime.startedAt).Seconds()),
-		Sessions:      []admin.SessionStatus{},
-		Routes:        []admin.RouteStatus{},
+		Sessions:      []api.SessionStatus{},
+		Routes:        []api.RouteStatus{},
 		Warnings:      []string{},
 	}
 	for _, p := range r.parts() {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
+	"holdfast/internal/cli/ledgerops"
 	"holdfast/internal/config"
-	"holdfast/internal/ledgerops"
 	"holdfast/internal/store"
 )
 
@@ -34,7 +34,7 @@ func (r *Runtime) startStore(_ context.Context, cfg *config.Config) error {
 		return nil
 	}})
 	r.add(part{
-		describe: func(status *admin.Status) { status.Warnings = append(status.Warnings, *strays.Load()...) },
+		describe: func(status *api.Status) { status.Warnings = append(status.Warnings, *strays.Load()...) },
 		stop:     background(func(ctx context.Context) { r.followStrayRecords(ctx, &strays) }),
 	})
 	return nil

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/term"
 
 	"holdfast/internal/archive"
-	"holdfast/internal/archive/report"
 	"holdfast/internal/cli"
+	"holdfast/internal/cli/report"
 )
 
 func init() {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/backup"
 	"holdfast/internal/cli"
+	"holdfast/internal/cli/backup"
 	"holdfast/internal/wal"
 )
 

@@ -9,13 +9,13 @@ import (
 
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
-	"holdfast/internal/survival"
+	"holdfast/internal/config/guarantees"
 )
 
 type checkResult struct {
 	Valid  bool            `json:"valid"`
 	Errors config.Problems `json:"errors"`
-	*survival.Report
+	*guarantees.Report
 }
 
 func init() {
@@ -39,7 +39,7 @@ and a power cut, and names the weakest setting. It changes nothing and connects 
 			}
 			return err
 		}
-		report := survival.Analyze(cfg)
+		report := guarantees.Analyze(cfg)
 		if *asJSON {
 			return cli.PrintJSON(out, checkResult{Valid: true, Errors: config.Problems{}, Report: &report})
 		}

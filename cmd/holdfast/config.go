@@ -11,7 +11,7 @@ import (
 	"holdfast/internal/admin"
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
-	"holdfast/internal/datadir"
+	"holdfast/internal/files/datadir"
 )
 
 const defaultConfigFile = "holdfast.yaml"

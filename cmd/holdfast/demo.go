@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/demo"
+	"holdfast/internal/cli/demo"
 )
 
 func init() {

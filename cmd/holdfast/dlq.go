@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 	"holdfast/internal/dispatch"
 )
@@ -38,14 +39,14 @@ func dlqListCommand() *cobra.Command {
   holdfast dlq list --limit 0 --json`,
 		Args: cobra.NoArgs,
 	}
-	var query admin.LetterQuery
+	var query api.LetterQuery
 	dlqFilterFlags(cmd, &query.Route, &query.Reason)
 	cmd.Flags().StringVar(&query.After, "after", "", "start after this `ID`")
 	limit := cmd.Flags().Uint("limit", admin.MaxLetterPage, "list at most this many; 0 for all")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		listed := []admin.DeadLetter{}
-		err := withDeadLetters(func(letters admin.DeadLetters) error {
+		listed := []api.DeadLetter{}
+		err := withDeadLetters(func(letters api.DeadLetters) error {
 			for more := true; more; more = query.After != "" && uint(len(listed)) != *limit {
 				if query.Limit = admin.MaxLetterPage; *limit > 0 {
 					query.Limit = int(min(admin.MaxLetterPage, *limit-uint(len(listed))))
@@ -83,7 +84,7 @@ func dlqShowCommand() *cobra.Command {
 	rawPayload := cmd.Flags().Bool("payload", false, "write only the payload, byte for byte")
 	cmd.MarkFlagsMutuallyExclusive("json", "payload")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withDeadLetters(func(letters admin.DeadLetters) error {
+		return withDeadLetters(func(letters api.DeadLetters) error {
 			letter, err := letters.ShowLetter(cmd.Context(), args[0])
 			switch {
 			case err != nil:
@@ -113,7 +114,7 @@ route takes the current routes that match it.`,
   holdfast dlq redrive --reason abandoned --via telemetry-new
   holdfast dlq redrive --all --current-routes`,
 	}
-	var request admin.RedriveRequest
+	var request api.RedriveRequest
 	selected := dlqSelectionFlags(cmd)
 	cmd.Flags().StringVar(&request.Via, "via", "", "send them through this `ROUTE` of the running config, whatever its filter")
 	cmd.Flags().BoolVar(&request.CurrentRoutes, "current-routes", false, "send them through every route of the running config that matches")
@@ -152,7 +153,7 @@ func dlqDeleteCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return withDeadLetters(func(letters admin.DeadLetters) error {
+		return withDeadLetters(func(letters api.DeadLetters) error {
 			stop := showLettersLeft(cmd, letters)
 			result, err := letters.DeleteLetters(cmd.Context(), selection)
 			if stop(); err != nil {
@@ -171,11 +172,11 @@ func dlqFilterFlags(cmd *cobra.Command, route, reason *string) {
 	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(dispatch.LetterReasons, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func dlqSelectionFlags(cmd *cobra.Command) func(ids []string) (admin.LetterSelection, error) {
-	var selection admin.LetterSelection
+func dlqSelectionFlags(cmd *cobra.Command) func(ids []string) (api.LetterSelection, error) {
+	var selection api.LetterSelection
 	dlqFilterFlags(cmd, &selection.Route, &selection.Reason)
 	cmd.Flags().BoolVar(&selection.All, "all", false, "every dead letter")
-	return func(ids []string) (admin.LetterSelection, error) {
+	return func(ids []string) (api.LetterSelection, error) {
 		if selection.IDs = ids; selection.Empty() {
 			return selection, cli.Usage(errors.New("say which dead letters: give IDs, --route, --reason or --all"))
 		}
@@ -184,7 +185,7 @@ func dlqSelectionFlags(cmd *cobra.Command) func(ids []string) (admin.LetterSelec
 }
 
 // withDeadLetters uses the running process or, if there is none, its log.
-func withDeadLetters(use func(admin.DeadLetters) error) error {
+func withDeadLetters(use func(api.DeadLetters) error) error {
 	notRunning := use(admin.RemoteDeadLetters{Client: connect()})
 	if !errors.Is(notRunning, admin.ErrNotRunning) {
 		return notRunning
@@ -200,7 +201,7 @@ func withDeadLetters(use func(admin.DeadLetters) error) error {
 	return errors.Join(use(letters), closeLog())
 }
 
-func showLettersLeft(cmd *cobra.Command, letters admin.DeadLetters) (stop func()) {
+func showLettersLeft(cmd *cobra.Command, letters api.DeadLetters) (stop func()) {
 	ctx, cancel := context.WithCancel(cmd.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -209,7 +210,7 @@ func showLettersLeft(cmd *cobra.Command, letters admin.DeadLetters) (stop func()
 			case <-ctx.Done():
 				return
 			case <-ticks:
-				if page, err := letters.ListLetters(ctx, admin.LetterQuery{Limit: 1}); err == nil {
+				if page, err := letters.ListLetters(ctx, api.LetterQuery{Limit: 1}); err == nil {
 					cmd.PrintErrf("Working: %d dead letters left in all\n", page.Total)
 				}
 			}

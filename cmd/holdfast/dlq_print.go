@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
-func printLetters(w io.Writer, letters []admin.DeadLetter) error {
+func printLetters(w io.Writer, letters []api.DeadLetter) error {
 	if len(letters) == 0 {
 		_, err := fmt.Fprintln(w, "No dead letters.")
 		return err
@@ -26,7 +26,7 @@ func printLetters(w io.Writer, letters []admin.DeadLetter) error {
 	return table.Flush()
 }
 
-func printLetter(w io.Writer, letter admin.DeadLetter) error {
+func printLetter(w io.Writer, letter api.DeadLetter) error {
 	table := cli.NewTable(w, "ID", letter.ID)
 	row := func(name, value string) {
 		if value != "" {
@@ -64,7 +64,7 @@ func printLetter(w io.Writer, letter admin.DeadLetter) error {
 }
 
 // printLetterResult returns an error if any letter stays.
-func printLetterResult(w io.Writer, result admin.LetterResult, verb string, asJSON bool) (err error) {
+func printLetterResult(w io.Writer, result api.LetterResult, verb string, asJSON bool) (err error) {
 	if asJSON {
 		err = cli.PrintJSON(w, result)
 	} else {
@@ -85,7 +85,7 @@ func printLetterResult(w io.Writer, result admin.LetterResult, verb string, asJS
 
 func countLetters(count int) string { return cli.Count(count, "dead letter", "dead letters") }
 
-func describeSelection(selection admin.LetterSelection) string {
+func describeSelection(selection api.LetterSelection) string {
 	text := "every dead letter"
 	if selection.Route != "" {
 		text += " of route " + selection.Route

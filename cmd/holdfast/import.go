@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/atomicfile"
 	"holdfast/internal/cli"
-	"holdfast/internal/mosquitto"
+	"holdfast/internal/cli/mosquitto"
+	"holdfast/internal/files/atomicfile"
 )
 
 func init() {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/cli"
-	"holdfast/internal/ledgerops"
+	"holdfast/internal/cli/ledgerops"
 	"holdfast/internal/store"
 	"holdfast/lease"
 )

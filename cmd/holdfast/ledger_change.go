@@ -9,8 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
-	"holdfast/internal/ledgerops"
+	"holdfast/internal/cli/ledgerops"
 )
 
 // announceLedgerChange has a running process read the ledger now, so that the
@@ -96,7 +97,7 @@ See runbooks/ledger-move.md.`,
 		}
 		announceLedgerChange(cmd)
 		// The process refused the new url when the file was saved, and would not look again.
-		if _, err := postConfigFile[admin.Reloaded](cmd, "/api/v1/reload"); err != nil && !errors.Is(err, admin.ErrNotRunning) {
+		if _, err := postConfigFile[api.Reloaded](cmd, "/api/v1/reload"); err != nil && !errors.Is(err, admin.ErrNotRunning) {
 			cmd.PrintErrln(cli.EscapeLines("The running process has not taken the new url: " + err.Error() + "\nMend that, then run `holdfast reload`."))
 		}
 		if *asJSON {

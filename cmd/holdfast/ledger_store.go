@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/cli"
+	"holdfast/internal/cli/ledgerops"
 	"holdfast/internal/config"
-	"holdfast/internal/ledgerops"
 	"holdfast/internal/store"
 )
 

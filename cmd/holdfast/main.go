@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/api/version"
 	"holdfast/internal/cli"
-	"holdfast/internal/version"
 )
 
 // root gets its commands from the init function of each command's file.

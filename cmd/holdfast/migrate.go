@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
@@ -33,12 +33,12 @@ It is safe to interrupt: what is not drained stays on the broker.`,
 		Example: "  holdfast migrate drain cloud && holdfast status --wait full",
 		Args:    cobra.ExactArgs(1),
 	}
-	run := sessionTask(cmd, admin.TaskDrain, func(result admin.TaskResult) string {
+	run := sessionTask(cmd, api.TaskDrain, func(result api.TaskResult) string {
 		return fmt.Sprintf("Drained %s. No filter of session %s is still retiring; its state is %s.",
 			cli.Count(result.Replays, "replay", "replays"), result.Session, result.State)
 	})
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		_, err := run(args[0], admin.TaskRequest{})
+		_, err := run(args[0], api.TaskRequest{})
 		return err
 	}
 	return cmd
@@ -56,12 +56,12 @@ The exit code is 1 while deliveries are still flowing.`,
 		Example: "  holdfast migrate verify cloud\n  holdfast migrate verify cloud --json | jq -r .backlog",
 		Args:    cobra.ExactArgs(1),
 	}
-	run := sessionTask(cmd, admin.TaskVerify, func(result admin.TaskResult) string {
+	run := sessionTask(cmd, api.TaskVerify, func(result api.TaskResult) string {
 		return fmt.Sprintf("The upstream backlog of session %s is %s\nDeliveries meanwhile: %d. Messages in its outbox: %d.",
 			result.Session, backlogVerdicts[result.Backlog], result.Deliveries, result.Queued)
 	})
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		result, err := run(args[0], admin.TaskRequest{})
+		result, err := run(args[0], api.TaskRequest{})
 		if err == nil && result.Backlog == "flowing" {
 			return errors.New("stop the publishers or wait for the backlog to drain, then verify again")
 		}

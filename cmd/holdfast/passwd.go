@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/access"
+	"holdfast/internal/broker/access"
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
@@ -25,7 +25,7 @@ Saving the running file applies it, so plan with a copy in the same folder.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		plan, err := postConfigFile[admin.Plan](cmd, "/api/v1/plan")
+		plan, err := postConfigFile[api.Plan](cmd, "/api/v1/plan")
 		if err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ Saving the running file applies it, so plan with a copy in the same folder.`,
 	root.AddCommand(cmd)
 }
 
-func printPlan(w io.Writer, plan admin.Plan) {
+func printPlan(w io.Writer, plan api.Plan) {
 	line := func(text string) { _, _ = fmt.Fprintln(w, cli.EscapeLines(text)) }
 	if len(plan.Changes) == 0 {
 		line("No key differs from the running config.")

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
@@ -22,7 +23,7 @@ Saving the file or sending SIGHUP does the same; this command also reports the r
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		reloaded, err := postConfigFile[admin.Reloaded](cmd, "/api/v1/reload")
+		reloaded, err := postConfigFile[api.Reloaded](cmd, "/api/v1/reload")
 		if err != nil {
 			return err
 		}
@@ -37,8 +38,8 @@ Saving the file or sending SIGHUP does the same; this command also reports the r
 }
 
 // postConfigFile has the process read the file, since its environment is the one that counts.
-func postConfigFile[Reply admin.Plan | admin.Reloaded](cmd *cobra.Command, route string) (reply Reply, err error) {
-	var request admin.ReloadRequest
+func postConfigFile[Reply api.Plan | api.Reloaded](cmd *cobra.Command, route string) (reply Reply, err error) {
+	var request api.ReloadRequest
 	if path := configPath(); path != "" {
 		if request.File, err = filepath.Abs(path); err != nil {
 			return reply, err

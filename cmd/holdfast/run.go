@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/cli"
-	"holdfast/internal/systemd"
+	"holdfast/internal/cli/systemd"
 	"holdfast/runtime"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
@@ -34,7 +34,7 @@ It is safe to interrupt. See runbooks/session-reset.md.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	confirm := confirmation(cmd)
-	run := sessionTask(cmd, admin.TaskReset, func(result admin.TaskResult) string {
+	run := sessionTask(cmd, api.TaskReset, func(result api.TaskResult) string {
 		return fmt.Sprintf("Session %s started afresh after draining %s; its state is %s.\n"+
 			"The gap lasted %.3f s from %s. Messages published upstream in it did not reach this session, and retained messages are sent again.",
 			result.Session, cli.Count(result.Deliveries, "delivery", "deliveries"), result.State, result.GapSeconds, result.GapStart.Format(time.RFC3339))
@@ -44,7 +44,7 @@ It is safe to interrupt. See runbooks/session-reset.md.`,
 			"stop the publishers or set barrier_topic to keep it short. Go on?", args[0])); err != nil {
 			return err
 		}
-		_, err := run(args[0], admin.TaskRequest{})
+		_, err := run(args[0], api.TaskRequest{})
 		return err
 	}
 	return cmd
@@ -63,7 +63,7 @@ It is safe to interrupt: the session subscribes again and carries on. See runboo
 	}
 	abandon := cmd.Flags().Bool("abandon", false, "move the outbox to the dead letters, and do without a broker that cannot be reached")
 	confirm := confirmation(cmd)
-	run := sessionTask(cmd, admin.TaskRetire, describeRetirement)
+	run := sessionTask(cmd, api.TaskRetire, describeRetirement)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		question := "This drains session %s, ends it on the broker and removes its ledger record. Go on?"
 		if *abandon {
@@ -73,13 +73,13 @@ It is safe to interrupt: the session subscribes again and carries on. See runboo
 		if err := confirm(fmt.Sprintf(question, args[0])); err != nil {
 			return err
 		}
-		_, err := run(args[0], admin.TaskRequest{Abandon: *abandon})
+		_, err := run(args[0], api.TaskRequest{Abandon: *abandon})
 		return err
 	}
 	return cmd
 }
 
-func describeRetirement(result admin.TaskResult) string {
+func describeRetirement(result api.TaskResult) string {
 	text := fmt.Sprintf("Session %s is retired. Deliveries drained: %d.", result.Session, result.Deliveries)
 	if result.Abandoned > 0 {
 		text += fmt.Sprintf("\nIts outbox became %s: `holdfast dlq list --reason abandoned`.", countLetters(result.Abandoned))

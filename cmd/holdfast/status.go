@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
@@ -26,10 +27,10 @@ subscribed (every wanted filter is granted) and full (no filter is still retirin
 	_ = cmd.RegisterFlagCompletionFunc("wait", cobra.FixedCompletions(
 		[]string{"live", "running", "connected", "subscribed", "full"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		var status admin.Status
+		var status api.Status
 		if *wait == "" {
 			status, err = connect().Status(cmd.Context(), *timeout)
-		} else if level, invalid := admin.ParseLevel(*wait); invalid != nil {
+		} else if level, invalid := api.ParseLevel(*wait); invalid != nil {
 			return cli.Usage(invalid)
 		} else {
 			status, err = admin.AwaitLevel(cmd.Context(), connect, level, *timeout, cmd.ErrOrStderr())

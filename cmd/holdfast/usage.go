@@ -3,11 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/spf13/cobra"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 )
 
@@ -56,8 +55,8 @@ func describeArguments(args []string) string {
 
 // usageIfInvalid makes a request or a config that the process found invalid exit with 2.
 func usageIfInvalid(err error) error {
-	refusal, ok := errors.AsType[*admin.Error](err)
-	if ok && (refusal.HTTPStatus == http.StatusBadRequest || refusal.HTTPStatus == http.StatusUnprocessableEntity) {
+	refusal, ok := errors.AsType[*api.Error](err)
+	if ok && (refusal.Kind == api.Invalid || refusal.Kind == api.InvalidConfig) {
 		return cli.Usage(err)
 	}
 	return err

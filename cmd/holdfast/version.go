@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"holdfast/internal/api/version"
 	"holdfast/internal/cli"
-	"holdfast/internal/version"
 )
 
 func init() {

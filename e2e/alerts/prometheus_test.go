@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -60,7 +60,7 @@ sessions: [{name: cloud, url: %q, client_id: edge-1, unmatched_grace: 500ms}]
 routes: [{name: commands, from: cloud, filter: "cmd/#", to: local}]`, upstream.URL()))
 	node.MustRun("ledger", "seed", "cloud", "cmd/#") // the baseline misses legacy/#
 	node.Start()
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	monitor := startPrometheus(t, node.AdminAddress)
 	monitor.await("count_over_time(" + counter + "[1m]) > 2")
 	if monitor.holds(`ALERTS{alertstate="firing"}`) {

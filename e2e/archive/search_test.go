@@ -12,6 +12,7 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/archive"
 )
 
@@ -117,7 +118,7 @@ func TestHTTP(t *testing.T) {
 	}
 	for path, want := range map[string]int{"/01ARZ3NDEKTSV4RRFFQ69G5FAV": 404, "/x": 400, "?limit=many": 400, "?limit=0": 400, "?topic=a": 400, "?filter=a;b": 400} {
 		_, err := admin.Get[archive.Page](t.Context(), node.Admin(), "/api/v1/archive"+path)
-		if refusal, ok := errors.AsType[*admin.Error](err); !ok || refusal.HTTPStatus != want {
+		if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.HTTPStatus != want {
 			t.Errorf("%s: %v, want status %d", path, err, want)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -72,7 +72,7 @@ func TestMessagesFromMosquittoAreArchived(t *testing.T) {
 	t.Parallel()
 	upstream := testenv.StartMosquitto(t)
 	node := rig.Start(t, bridgeConfig(upstream.URL(), "up", "local"))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	subscriber := connect(t, node).Subscribe("plant/#", 1)
 	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Send(message("plant/a", "from above", "ulid", "theirs"))
 	id := ulidOf(subscriber.WaitMessages(1)[0])
@@ -89,7 +89,7 @@ func TestDeleteAcrossABridgeRemovesOnlyTheCopy(t *testing.T) {
 	t.Parallel()
 	centre := rig.Start(t, enabled)
 	edge := rig.Start(t, bridgeConfig(centre.URL(), "local", "up"))
-	edge.WaitLevel(admin.LevelFull)
+	edge.WaitLevel(api.LevelFull)
 	atCentre, atEdge := connect(t, centre).Subscribe("plant/#", 1), connect(t, edge).Subscribe("plant/#", 1)
 	for _, payload := range []string{"1", "2", "3"} {
 		atEdge.Send(retained("plant/a", payload))

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/mqtt"
 	"holdfast/internal/testenv"
 )
@@ -70,7 +70,7 @@ func holdfastBridge(t testing.TB, direction string) *peer {
 	upstream := rig.Start(t, inMemory)
 	ends := map[string]string{"in": "from: cloud, to: local", "out": "from: local, to: cloud"}[direction]
 	node := rig.Start(t, fmt.Sprintf("sessions: [{name: cloud, url: %q, client_id: edge}]\nroutes: [{name: load, filter: \"load/#\", %s}]", upstream.URL(), ends))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	return broker("Holdfast", node.Address, node.PID()).across(upstream.Address, direction)
 }
 

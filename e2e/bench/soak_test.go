@@ -14,7 +14,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cli"
 	"holdfast/internal/testenv"
 )
@@ -48,7 +48,7 @@ func BenchmarkSoak(b *testing.B) {
 	upstream := testenv.StartMosquitto(b)
 	link := rig.StartProxy(b, upstream.Address)
 	node := rig.Start(b, fmt.Sprintf(soakConfig, link.URL(), 0))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	arrived, left := rig.StartCollector(b, node.Address, "machine", "in"), rig.StartCollector(b, upstream.Address, "application", "out")
 	in, out := rig.StartStream(b, upstream.Address, "in", time.Millisecond), rig.StartStream(b, node.Address, "out", time.Millisecond)
 

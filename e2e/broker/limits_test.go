@@ -14,6 +14,7 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -139,14 +140,14 @@ func TestTheAPIListsClientsAndRetainedMessages(t *testing.T) {
 	for _, topic := range []string{"t/4", "t/2", "t/5", "t/1", "t/3", "other"} {
 		publisher.Send(&paho.Publish{Topic: topic, Payload: []byte(topic), QoS: 1, Retain: true})
 	}
-	clients, err := admin.Get[admin.ClientList](t.Context(), node.Admin(), "/api/v1/clients?limit=1")
+	clients, err := admin.Get[api.ClientList](t.Context(), node.Admin(), "/api/v1/clients?limit=1")
 	if err != nil || clients.Total != 2 || len(clients.Clients) != 1 {
 		t.Fatalf("got %+v, %v", clients, err)
 	}
 	if c := clients.Clients[0]; c.ID != "absent" || c.Connected || c.Queued != 5 || c.ExpiresAt.IsZero() {
 		t.Errorf("the first client is %+v", c)
 	}
-	retained, err := admin.Get[admin.RetainedList](t.Context(), node.Admin(), "/api/v1/retained?limit=2&filter=t/%2B")
+	retained, err := admin.Get[api.RetainedList](t.Context(), node.Admin(), "/api/v1/retained?limit=2&filter=t/%2B")
 	if err != nil || retained.Total != 5 || len(retained.Messages) != 2 || retained.Messages[1].Preview != "t/2" {
 		t.Fatalf("got %+v, %v", retained, err)
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 )
 
 const bridge = `
@@ -21,7 +21,7 @@ func TestABackupUnderLoadRestoresAllState(t *testing.T) {
 	t.Parallel()
 	config := fmt.Sprintf(bridge, rig.Start(t, "").URL())
 	n := rig.Start(t, config)
-	n.WaitLevel(admin.LevelFull)
+	n.WaitLevel(api.LevelFull)
 	nodeID := n.Status().NodeID
 	collector := rig.StartCollector(t, n.Address, "reader", "t")
 	collector.Offline()
@@ -41,7 +41,7 @@ func TestABackupUnderLoadRestoresAllState(t *testing.T) {
 	successor.MustRun("restore", n.Path("copy"))
 	rig.Contains(t, successor.MustRun("ledger", "show"), "cmd/#")
 	successor.Start()
-	successor.WaitLevel(admin.LevelFull)
+	successor.WaitLevel(api.LevelFull)
 	if got := successor.Status().NodeID; got != nodeID {
 		t.Fatalf("node ID %q, want %q", got, nodeID)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -72,7 +72,7 @@ func TestADrainMakesRoomOnADiskWithNoByteFree(t *testing.T) {
 		t.Skipf("this needs Linux with user namespaces: %s", result.Output())
 	}
 	n.Process = testenv.Start(t, n.ShellCommand("exec "+fmt.Sprintf(mount, "holdfast run")), &n.Output)
-	n.WaitLevel(admin.LevelRunning)
+	n.WaitLevel(api.LevelRunning)
 	leave(t, n, "reader", "t")
 	publisher := rig.Connect(t, n.Address, rig.ClientOptions{})
 	var queued []string
@@ -89,7 +89,7 @@ func TestAWriteThatFailsEndsTheProcessAndLosesNothingAcknowledged(t *testing.T) 
 	t.Parallel()
 	n := rig.New(t, "")
 	n.Process = testenv.Start(t, n.ShellCommand("ulimit -f 200; exec holdfast run"), &n.Output)
-	n.WaitLevel(admin.LevelRunning)
+	n.WaitLevel(api.LevelRunning)
 	leave(t, n, "reader", "t")
 	accepted, _ := publishUntilRefused(t, rig.Connect(t, n.Address, rig.ClientOptions{}), "t")
 	if code := n.Wait(); code != 1 || len(accepted) == 0 {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -78,7 +78,7 @@ func TestStandbyContinuesAHalfDoneMigration(t *testing.T) {
 	}
 	const newRoute = "routes:\n  - {name: jobs, from: cloud, filter: 'site1/jobs/#', to: local}\n"
 	owner := rig.Start(t, config("a", "unmatched_grace: 4m")+commandRoute)
-	owner.WaitLevel(admin.LevelFull)
+	owner.WaitLevel(api.LevelFull)
 	standby := rig.Start(t, config("b")+newRoute) // it has never heard of the old filter
 	device := rig.StartCollector(t, standby.Address, "device", "site1/#")
 	owner.Reload(config("a", "unmatched_grace: 4m") + newRoute)
@@ -87,7 +87,7 @@ func TestStandbyContinuesAHalfDoneMigration(t *testing.T) {
 
 	publisher := rig.Connect(t, upstream.Address, rig.ClientOptions{})
 	publisher.Publish("site1/jobs/1", "0")
-	standby.WaitLevel(admin.LevelFull)
+	standby.WaitLevel(api.LevelFull)
 	if state := filterState(standby, commandFilter); state != "retired" {
 		t.Fatalf("the old filter is %q", state)
 	}
@@ -107,7 +107,7 @@ func TestEtcdWithTLSAndAuthentication(t *testing.T) {
 	good := etcdStore(cluster.Endpoints(), "username: holdfast, password: open-sesame, prefix: /holdfast/",
 		fmt.Sprintf("tls: {ca_file: %q, cert_file: %q, key_file: %q}", authority.File, client.CertFile, client.KeyFile))
 	node := rig.Start(t, good+cloudSession(upstream.URL(), exclusive(ttl))+commandRoute)
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	rig.Contains(t, node.MustRun("ledger", "show"), commandFilter, "active")
 
 	for _, c := range []struct{ right, wrong, want string }{
@@ -129,14 +129,14 @@ func TestSessionsHaveDifferentOwners(t *testing.T) {
 	one := stores + cloudSession(upstream.URL(), exclusive(ttl))
 	both := one + fmt.Sprintf("  - {name: second, url: %q, client_id: edge-2, %s}\n", upstream.URL(), exclusive(ttl))
 	a := rig.Start(t, "node_id: a\n"+one)
-	a.WaitLevel(admin.LevelFull)
+	a.WaitLevel(api.LevelFull)
 	b := rig.Start(t, "node_id: b\n"+both)
 	b.WaitSession("second", "full")
 	a.Reload("node_id: a\n" + both)
 	waitStandby(a, "second", "b")
 	waitStandby(b, "cloud", "a")
 	b.Stop()
-	a.WaitLevel(admin.LevelFull)
+	a.WaitLevel(api.LevelFull)
 }
 
 func TestHostsShareLoadThroughASharedFilter(t *testing.T) {
@@ -149,7 +149,7 @@ func TestHostsShareLoadThroughASharedFilter(t *testing.T) {
 		node = rig.New(t, config)
 		node.Env = []string{"HOSTNAME=" + name}
 		node.Start()
-		node.WaitLevel(admin.LevelFull)
+		node.WaitLevel(api.LevelFull)
 		devices = append(devices, rig.StartCollector(t, node.Address, "device", "site1/cmd/#"))
 	}
 	stream := rig.StartStream(t, upstream.Address, commandTopic, 0)
@@ -173,7 +173,7 @@ func TestAckAfterDestinationStrandsNothingOnADeadHost(t *testing.T) {
 	}
 	device := rig.StartCollector(t, plant.Address, "device", "site1/cmd/#")
 	owner := rig.Start(t, config("a", badLink.URL()))
-	owner.WaitLevel(admin.LevelFull)
+	owner.WaitLevel(api.LevelFull)
 	waitStandby(rig.Start(t, config("b", plant.URL())), "cloud", "a")
 	stream := rig.StartStream(t, upstream.Address, commandTopic, streamPause)
 	device.ExpectAll(20)

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -52,10 +52,10 @@ func TestSeedByTheRunbookWhileRunning(t *testing.T) {
 func TestSeedIsInTheStatusWhenItReturns(t *testing.T) {
 	t.Parallel()
 	node := rig.Start(t, cloudSession(testenv.StartMosquitto(t).URL())+commandRoute)
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	for _, filter := range []string{"a/#", "b/#", "c/#"} {
 		node.MustRun("ledger", "seed", "cloud", filter)
-		if status := node.Status(); filterState(node, filter) == "" || status.Level == admin.LevelFull && filterState(node, filter) != "retired" {
+		if status := node.Status(); filterState(node, filter) == "" || status.Level == api.LevelFull && filterState(node, filter) != "retired" {
 			t.Fatalf("the status is from before %s was seeded: %+v", filter, status)
 		}
 	}
@@ -123,7 +123,7 @@ func TestRestartAtANewAddressReportsTheOldRecordUntilItIsMoved(t *testing.T) {
 	upstream := testenv.StartMosquitto(t)
 	node := rig.Start(t, cloudSession(upstream.URL())+commandRoute)
 	device := rig.StartCollector(t, node.Address, "device", "site1/cmd/#")
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	node.Stop()
 	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish(commandTopic, "0")
 
@@ -146,7 +146,7 @@ func TestCopyFromBoltToEtcdAndBack(t *testing.T) {
 	config := cloudSession(upstream.URL(), exclusive(ttl)) + commandRoute
 	node := rig.Start(t, config)
 	device := rig.StartCollector(t, node.Address, "device", "site1/cmd/#")
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	testenv.WriteFile(t, node.Path("etcd.yaml"), stores)
 	expectFailure(t, node.Run("ledger", "copy", "--to", "etcd.yaml"), "is renewing it")
 	node.Stop()
@@ -161,7 +161,7 @@ func TestCopyFromBoltToEtcdAndBack(t *testing.T) {
 		t.Errorf("after two copies the ledger is\n%s\nnot\n%s", after, before)
 	}
 	node.Start()
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	device.ExpectAll(1)
 }
 
@@ -177,7 +177,7 @@ func TestLostStoreFailsClosedAndIsReplacedByTheRunbook(t *testing.T) {
 			link := rig.StartProxy(t, upstream.Address)
 			node := rig.Start(t, cloudSession(link.URL())+commandRoute)
 			device := rig.StartCollector(t, node.Address, "device", "site1/cmd/#")
-			node.WaitLevel(admin.LevelFull)
+			node.WaitLevel(api.LevelFull)
 			node.Stop()
 			node.MustRun("ledger", "copy", "--to", "saved.db")
 			rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish(commandTopic, "0")
@@ -213,7 +213,7 @@ func TestDeletedLedgerNeedsABaseline(t *testing.T) {
 			link := rig.StartProxy(t, upstream.Address)
 			node := rig.Start(t, cloudSession(link.URL(), mode)+commandRoute)
 			device := rig.StartCollector(t, node.Address, "device", "site1/cmd/#")
-			node.WaitLevel(admin.LevelFull)
+			node.WaitLevel(api.LevelFull)
 			node.Stop()
 			rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish(commandTopic, "0")
 			if err := os.Remove(node.Path("data", "ledger.db")); err != nil {
@@ -228,7 +228,7 @@ func TestDeletedLedgerNeedsABaseline(t *testing.T) {
 				t.Error("the session connected with no ledger")
 			}
 			rig.Contains(t, node.MustRun("ledger", "seed", "cloud", commandFilter), "a new one was started")
-			node.WaitLevel(admin.LevelFull)
+			node.WaitLevel(api.LevelFull)
 			device.ExpectAll(1)
 		})
 	}

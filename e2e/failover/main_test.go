@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -82,12 +82,12 @@ func (s *site) join(name, stores string) *host {
 func (s *site) pair(ownerStore, standbyStore string) (owner, standby *host, stream *rig.Stream) {
 	s.t.Helper()
 	owner = s.join("a", ownerStore)
-	owner.WaitLevel(admin.LevelFull)
+	owner.WaitLevel(api.LevelFull)
 	standby = s.join("b", standbyStore)
 	standby.waitStandbyOf("a")
 	stream = rig.StartStream(s.t, s.upstream.Address, commandTopic, streamPause)
 	owner.waitCommands()
-	if got := len(standby.device.Firsts()); got != 0 || standby.Status().Level != admin.LevelRunning {
+	if got := len(standby.device.Firsts()); got != 0 || standby.Status().Level != api.LevelRunning {
 		s.t.Fatalf("the standby got %d commands, at level %s", got, standby.Status().Level)
 	}
 	return owner, standby, stream

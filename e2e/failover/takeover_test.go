@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -132,7 +132,7 @@ func TestTerminalOwnerNeverReleases(t *testing.T) {
 		return "node_id: " + name + "\n" + stores + cloudSession(upstream.URL(), append(settings, exclusive(ttl))...)
 	}
 	owner := rig.Start(t, config("a")+commandRoute)
-	owner.WaitLevel(admin.LevelFull)
+	owner.WaitLevel(api.LevelFull)
 	owner.Stop()
 	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish(commandTopic, "0")
 	owner.WriteConfig(config("a"))
@@ -147,10 +147,10 @@ func TestTerminalOwnerNeverReleases(t *testing.T) {
 	started := time.Now()
 	next := rig.Start(t, config("b", "on_pinned_replay: drain"))
 	device := rig.StartCollector(t, next.Address, "device", "site1/cmd/#")
-	next.WaitLevel(admin.LevelConnected)
+	next.WaitLevel(api.LevelConnected)
 	if waited := time.Since(started); waited < ttl {
 		t.Errorf("it connected after %s, within the TTL", waited)
 	}
 	device.ExpectAll(1)
-	next.WaitLevel(admin.LevelFull)
+	next.WaitLevel(api.LevelFull)
 }

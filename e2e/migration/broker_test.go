@@ -9,7 +9,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -21,7 +21,7 @@ func TestRestartedBrokerGetsItsFiltersBack(t *testing.T) {
 		s.WaitSession("cloud", "connecting")
 		between()
 		s.upstream.Start()
-		s.WaitLevel(admin.LevelFull)
+		s.WaitLevel(api.LevelFull)
 	}
 	restart(func() {}) // Mosquitto keeps the session and forgets its shared filters
 	s.publish(commandTopic, 0, 5)
@@ -46,11 +46,11 @@ func TestLoweredQoSIsNamedWhileOtherRoutesFlow(t *testing.T) {
 	rig.Contains(t, s.follow("session-trouble.md", "Look"), "site1/data/#", "lowered QoS 2 to QoS 1")
 	s.publish(commandTopic, 0, 5)
 	handler.ExpectAll(5)
-	if level := s.Status().Level; level != admin.LevelConnected {
+	if level := s.Status().Level; level != api.LevelConnected {
 		t.Fatalf("level %s", level)
 	}
 	s.Reload(s.config(commands, telemetry))
-	s.WaitLevel(admin.LevelFull)
+	s.WaitLevel(api.LevelFull)
 }
 
 // Mosquitto neither refuses a filter nor caps an expiry, so the upstream is another Holdfast.
@@ -61,7 +61,7 @@ func TestRefusedFilterAndCappedExpiryAreNamed(t *testing.T) {
 	s.Node = rig.Start(t, s.config(telemetry, `{name: deep, from: cloud, to: local, filter: "a/b/c/d/e/f"}`))
 	data := rig.StartCollector(t, s.Address, "data", "site1/data/#")
 	s.waitReason("filter_refused")
-	if deep := s.filter("a/b/c/d/e/f"); deep.State != "pending" || deep.Problem == "" || s.Status().Level != admin.LevelConnected {
+	if deep := s.filter("a/b/c/d/e/f"); deep.State != "pending" || deep.Problem == "" || s.Status().Level != api.LevelConnected {
 		t.Fatalf("%+v", s.Status())
 	}
 	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish("site1/data/1", "0")
@@ -69,7 +69,7 @@ func TestRefusedFilterAndCappedExpiryAreNamed(t *testing.T) {
 	s.WaitLog("caps session_expiry at 1h")
 
 	upstream.Reload("broker: {session_ttl: 1h}")
-	s.WaitLevel(admin.LevelFull)
+	s.WaitLevel(api.LevelFull)
 	rig.Contains(t, s.Session("cloud").Advice, "caps session_expiry at 1h")
 }
 
@@ -85,7 +85,7 @@ func TestFlappingLinkRepeatsNoRetainedMessageAndEndsInTheRightState(t *testing.T
 			connections := s.Metric("holdfast_session_connections_total")
 			s.proxy.Cut()
 			s.WaitMetric(connections+1, "holdfast_session_connections_total")
-			s.WaitLevel(admin.LevelFull)
+			s.WaitLevel(api.LevelFull)
 		}
 		s.publish("site1/data/2", 0, 1)
 		local.ExpectPayloads("retained", "0")

@@ -8,7 +8,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 )
 
 func eachProtocol(t *testing.T, test func(t *testing.T, protocol string)) {
@@ -31,7 +31,7 @@ func TestFailClosedUntilAReloadRestoresTheRoute(t *testing.T) {
 		s.expectTerminal("migration_required")
 
 		s.Reload(s.config(commands, audit))
-		s.WaitLevel(admin.LevelFull)
+		s.WaitLevel(api.LevelFull)
 		handler.ExpectAll(30)
 	})
 }
@@ -134,7 +134,7 @@ func TestAdoptingASessionWithSeededFilters(t *testing.T) {
 	rig.Contains(t, s.mustFail("session", "reset", "cloud", "--yes"), "ledger seed cloud")
 
 	s.MustRun("ledger", "seed", "cloud", commandFilter, "legacy/#", "wrong/#")
-	s.WaitLevel(admin.LevelFull)
+	s.WaitLevel(api.LevelFull)
 	handler.ExpectAll(10)
 	had, never := s.filter("legacy/#"), s.filter("wrong/#")
 	if had.State != "retired" || had.UnsubackCode != "0x00" || never.UnsubackCode != "0x11" || s.Status().DeadLetters != 3 {

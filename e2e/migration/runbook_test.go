@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -79,7 +79,7 @@ func TestDrainNamesTheHolderOfTheLease(t *testing.T) {
 
 	store := "stores: {managed_subscriptions: {path: " + s.Path("data", "ledger.db") + "}}\n"
 	other := rig.Start(t, "node_id: other-node\n"+store+s.config(commands))
-	other.WaitLevel(admin.LevelFull)
+	other.WaitLevel(api.LevelFull)
 	if got := other.Session("cloud").Lease.Token; got <= token {
 		t.Fatalf("token %d after %d", got, token)
 	}

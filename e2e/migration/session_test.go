@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -155,7 +155,7 @@ func TestInterruptedRetireCarriesOn(t *testing.T) {
 	if code := retire.Wait(); code != 1 {
 		t.Fatalf("exit %d\n%s", code, output.String())
 	}
-	s.WaitLevel(admin.LevelFull)
+	s.WaitLevel(api.LevelFull)
 	s.publish(commandTopic, 0, 5)
 	handler.ExpectAll(5)
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -48,7 +48,7 @@ func newSite(t *testing.T, options string, routes ...string) *site {
 func startSite(t *testing.T, options string, routes ...string) *site {
 	s := newSite(t, options, routes...)
 	s.Start()
-	s.WaitLevel(admin.LevelFull)
+	s.WaitLevel(api.LevelFull)
 	return s
 }
 
@@ -93,27 +93,27 @@ func (s *site) restart(routes ...string) {
 	s.Start()
 }
 
-func (s *site) filter(name string) admin.FilterStatus {
+func (s *site) filter(name string) api.FilterStatus {
 	for _, filter := range s.Session("cloud").Filters {
 		if filter.Filter == name {
 			return filter
 		}
 	}
-	return admin.FilterStatus{}
+	return api.FilterStatus{}
 }
 
 func (s *site) expectRetired() {
 	s.t.Helper()
-	s.WaitLevel(admin.LevelFull)
+	s.WaitLevel(api.LevelFull)
 	if session := s.Session("cloud"); s.filter(commandFilter).State != "retired" || session.Unmatched != 0 {
 		s.t.Fatalf("want a retired filter and nothing unmatched: %+v", session)
 	}
 }
 
-func (s *site) expectTerminal(reason string) admin.SessionStatus {
+func (s *site) expectTerminal(reason string) api.SessionStatus {
 	s.t.Helper()
 	session := s.WaitSession("cloud", "terminal")
-	if session.Reason != reason || s.Status().Level != admin.LevelRunning {
+	if session.Reason != reason || s.Status().Level != api.LevelRunning {
 		s.t.Fatalf("want %s at level running: %+v", reason, session)
 	}
 	return session

@@ -11,7 +11,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/mqtt"
 	"holdfast/internal/testenv"
 )
@@ -136,7 +136,7 @@ func TestUpstreamHangsUpAtEachUNSUBSCRIBE(t *testing.T) {
 	arrived.waitFor(2000)
 	waitDrained(node, "up")
 	node.Await("another hang-up", func() bool { return hangUps.Load() > 1 })
-	if status := node.Status(); status.Level == admin.LevelFull || status.DeadLetters > 0 {
+	if status := node.Status(); status.Level == api.LevelFull || status.DeadLetters > 0 {
 		t.Fatalf("level %s with %d dead letters", status.Level, status.DeadLetters)
 	}
 }

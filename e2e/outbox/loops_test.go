@@ -7,7 +7,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -112,7 +112,7 @@ func TestTwoBridgesBetweenTwoBrokers(t *testing.T) {
 		return startFull(t, "sessions:\n"+session(a, from.URL(), "")+session(b, to.URL(), "")+"routes:\n"+route("on", a, "t/#", b, ""))
 	}
 	westward := bridge(1, east, west)
-	bridge(2, west, east).WaitLevel(admin.LevelFull)
+	bridge(2, west, east).WaitLevel(api.LevelFull)
 	watcher, client := subscriber(t, west.Address, "t/#"), publisher(t, east.Address)
 	client.Publish("t/x", "once")
 	westward.WaitMetric(1, "holdfast_route_dropped_total", `route="on"`, `reason="loop"`)

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -30,7 +30,7 @@ func uplink(url, sessionKeys, routeKeys string) string {
 func startFull(t *testing.T, config string) *rig.Node {
 	t.Helper()
 	node := rig.Start(t, config)
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	return node
 }
 
@@ -38,13 +38,13 @@ func waitDrained(node *rig.Node, route string) {
 	node.Await("route "+route+" to drain", func() bool { return node.Route(route).Queued == 0 })
 }
 
-func waitLetters(t *testing.T, node *rig.Node, count int) []admin.DeadLetter {
+func waitLetters(t *testing.T, node *rig.Node, count int) []api.DeadLetter {
 	t.Helper()
 	node.Await(fmt.Sprint(count, " dead letters"), func() bool { return node.Status().DeadLetters == count })
 	return listLetters(t, node)
 }
 
-func listLetters(t *testing.T, node *rig.Node, flags ...string) (letters []admin.DeadLetter) {
+func listLetters(t *testing.T, node *rig.Node, flags ...string) (letters []api.DeadLetter) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(node.MustRun(append([]string{"dlq", "list", "--json"}, flags...)...)), &letters); err != nil {
 		t.Fatal(err)

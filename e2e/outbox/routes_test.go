@@ -9,7 +9,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -65,7 +65,7 @@ func TestOverflowAndTTLKeepExactlyWhatTheyShould(t *testing.T) {
 				t.Fatalf("%d were refused", refused)
 			}
 			node.link.Up()
-			node.WaitLevel(admin.LevelFull)
+			node.WaitLevel(api.LevelFull)
 			waitDrained(node.Node, "up")
 			client.Publish("up/end", "")
 			var got []string

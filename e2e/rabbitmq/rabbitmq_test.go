@@ -15,6 +15,7 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/outbox"
 )
 
@@ -53,7 +54,7 @@ routes: [{name: out, from: local, filter: "#", to: rabbit}]
 // ready returns a connected bridge that declares the queue, bound to the topics under its name.
 func (s *server) ready(t *testing.T, queue, queueType string) *rig.Node {
 	node := bridge(t, s.url(), fmt.Sprintf(`publish_timeout: 2s, amqp: {queue: %s, queue_type: %s, binding_key: "%[1]s.#"}`, queue, queueType))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	return node
 }
 
@@ -61,13 +62,13 @@ func publisher(t *testing.T, node *rig.Node) *rig.Client {
 	return rig.Connect(t, node.Address, rig.ClientOptions{ID: path.Base(t.Name())})
 }
 
-func deadLetters(t *testing.T, node *rig.Node) []admin.DeadLetter {
-	page, err := admin.Get[admin.LetterPage](t.Context(), node.Admin(), admin.LetterQuery{Limit: admin.MaxLetterPage}.Path())
+func deadLetters(t *testing.T, node *rig.Node) []api.DeadLetter {
+	page, err := admin.Get[api.LetterPage](t.Context(), node.Admin(), api.LetterQuery{Limit: admin.MaxLetterPage}.Path())
 	must(t, err)
 	return page.Letters
 }
 
-func awaitDrained(t *testing.T, node *rig.Node, wantLetters int) []admin.DeadLetter {
+func awaitDrained(t *testing.T, node *rig.Node, wantLetters int) []api.DeadLetter {
 	t.Helper()
 	node.Await("the outbox to drain", func() bool { return node.Route("out").Queued == 0 })
 	letters := deadLetters(t, node)
@@ -100,7 +101,7 @@ func (s *server) testMapping(t *testing.T) {
 	node := bridge(t, "amqps://"+s.tlsAddress, fmt.Sprintf(
 		`username: guest, password: guest, tls: {ca_file: %s, cert_file: %s, key_file: %s}, amqp: {exchange: plant, queue: mapped}`,
 		s.authority.File, identity.CertFile, identity.KeyFile))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	client := publisher(t, node)
 	client.Send(&paho.Publish{Topic: "line1/temperature", Payload: []byte("21.5"), QoS: 1, Properties: &paho.PublishProperties{
 		ContentType: "text/plain", CorrelationData: []byte("request-1"), MessageExpiry: new(uint32(3600)),

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -17,7 +17,7 @@ func TestUnsafeChangesAreRefusedWhole(t *testing.T) {
 	t.Parallel()
 	upstream, other := rig.Start(t, ""), rig.New(t, "")
 	node := rig.Start(t, bridge(upstream.URL(), "", "a"))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 
 	withRouteB := bridge(upstream.URL(), "", "a", "b")
 	for name, c := range map[string]struct{ config, names string }{
@@ -34,7 +34,7 @@ func TestUnsafeChangesAreRefusedWhole(t *testing.T) {
 				t.Errorf("%s: %s exited with %d, and should name %q:\n%s", name, command, result.Code, c.names, result.Output())
 			}
 		}
-		if status := node.Status(); status.Config.Generation != 1 || len(status.Routes) != 1 || status.Level != admin.LevelFull {
+		if status := node.Status(); status.Config.Generation != 1 || len(status.Routes) != 1 || status.Level != api.LevelFull {
 			t.Fatalf("%s was applied in part: %+v", name, status)
 		}
 	}
@@ -44,7 +44,7 @@ func TestSessionCanGoOnceItsFiltersAreRetired(t *testing.T) {
 	t.Parallel()
 	upstream := testenv.StartMosquitto(t)
 	node := rig.Start(t, bridge(upstream.URL(), "", "a"))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	node.Reload(bridge(upstream.URL(), ""))
 	waitFilter(node, "a/#", "retired")
 	node.Reload("")
@@ -69,7 +69,7 @@ func TestForgottenSessionIsReportedAtStart(t *testing.T) {
 	t.Parallel()
 	upstream := rig.Start(t, "")
 	node := rig.Start(t, bridge(upstream.URL(), "", "a"))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	node.Stop()
 	node.WriteConfig("")
 	node.Start()
@@ -81,19 +81,19 @@ func TestPlanOfACopyChangesNothing(t *testing.T) {
 	t.Parallel()
 	upstream := rig.Start(t, "")
 	node := rig.Start(t, bridge(upstream.URL(), "", "a"))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	testenv.WriteFile(t, node.Path("next.yaml"), node.Complete(bridge(upstream.URL(), "", "b")))
 
-	var plan admin.Plan
+	var plan api.Plan
 	must(t, json.Unmarshal([]byte(node.MustRun("plan", "--config", "next.yaml", "--json")), &plan))
-	if !slices.Equal(plan.AddFilters, []admin.FilterChange{{Session: "cloud", Filter: "b/#"}}) ||
-		!slices.Equal(plan.RemoveFilters, []admin.FilterChange{{Session: "cloud", Filter: "a/#"}}) ||
+	if !slices.Equal(plan.AddFilters, []api.FilterChange{{Session: "cloud", Filter: "b/#"}}) ||
+		!slices.Equal(plan.RemoveFilters, []api.FilterChange{{Session: "cloud", Filter: "a/#"}}) ||
 		!slices.Equal(plan.Reconnect, []string{"cloud"}) {
 		t.Errorf("plan: %+v", plan)
 	}
 	rig.Contains(t, node.MustRun("plan", "--config", "next.yaml"), "+ add filter b/#", "- remove filter a/#", "~ reconnect session cloud")
 	rig.Contains(t, node.Run("reload", "--config", "next.yaml").Stderr, "copy the new config")
-	if status := node.Status(); status.Config != (admin.ConfigStatus{Path: node.ConfigPath(), Generation: 1}) || status.Routes[0].Name != "a" {
+	if status := node.Status(); status.Config != (api.ConfigStatus{Path: node.ConfigPath(), Generation: 1}) || status.Routes[0].Name != "a" {
 		t.Errorf("status after a plan: %+v", status)
 	}
 }
@@ -112,13 +112,13 @@ func TestPasswordRotatedUnderTheSameNameReconnectsOnlyItsSession(t *testing.T) {
 		"  - {name: other, url: \""+untouched.URL()+"\", client_id: edge-1}\n")
 	testenv.WriteFile(t, node.Path("secret"), "first\n")
 	node.Start()
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 
 	setPassword("second")
 	upstream.Signal(syscall.SIGHUP)
 	node.WaitSession("cloud", "connecting")
 	testenv.WriteFile(t, node.Path("secret"), "second\n")
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	if untouched.Connections() != 1 {
 		t.Errorf("the other session connected %d times", untouched.Connections())
 	}

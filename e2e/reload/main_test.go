@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -32,7 +32,7 @@ func waitFilter(node *rig.Node, filter, state string) {
 		}
 		return false
 	})
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 }
 
 func waitFailedReload(node *rig.Node, failed bool) {

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -19,7 +20,7 @@ func TestAddingARouteReconnectsNothing(t *testing.T) {
 	link := rig.StartProxy(t, upstream.Address)
 	routes := []string{"first"}
 	node := rig.Start(t, bridge(link.URL(), "", routes...))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	subscriber := rig.Connect(t, node.Address, rig.ClientOptions{}).Subscribe("#", 1)
 	publisher := rig.Connect(t, upstream.Address, rig.ClientOptions{})
 
@@ -70,11 +71,11 @@ func TestSignalCommandAndAPIEachReload(t *testing.T) {
 	node.Signal(syscall.SIGHUP)
 	node.Await("generation 2", func() bool { return node.Status().Config.Generation == 2 })
 
-	var reloaded admin.Reloaded
+	var reloaded api.Reloaded
 	if err := json.Unmarshal([]byte(node.MustRun("reload", "--json")), &reloaded); err != nil || reloaded.Generation != 3 {
 		t.Fatalf("the command gave %+v, %v", reloaded, err)
 	}
-	if reloaded, err := admin.Post[admin.Reloaded](t.Context(), node.Admin(), "/api/v1/reload", admin.ReloadRequest{}); err != nil || reloaded.Generation != 4 {
+	if reloaded, err := admin.Post[api.Reloaded](t.Context(), node.Admin(), "/api/v1/reload", api.ReloadRequest{}); err != nil || reloaded.Generation != 4 {
 		t.Fatalf("the API gave %+v, %v", reloaded, err)
 	}
 }
@@ -87,7 +88,7 @@ func TestBadFileLeavesTheRunningConfig(t *testing.T) {
 	content, err := os.ReadFile(node.ConfigPath())
 	must(t, err)
 	good := string(content)
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	subscriber := rig.Connect(t, node.Address, rig.ClientOptions{}).Subscribe("#", 1)
 	publisher := rig.Connect(t, upstream.Address, rig.ClientOptions{})
 

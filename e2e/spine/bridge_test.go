@@ -11,7 +11,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -104,12 +104,12 @@ func TestLocalBrokerServesWithoutItsUpstream(t *testing.T) {
 	node := rig.Start(t, bridgeConfig(upstream.URL(), "", commandsRoute))
 	client := rig.Connect(t, node.Address, rig.ClientOptions{}).Subscribe("plant/#", 1)
 	client.Publish("plant/local", "served")
-	if status := node.Status(); status.Level != admin.LevelRunning || status.Sessions[0].State != "connecting" {
+	if status := node.Status(); status.Level != api.LevelRunning || status.Sessions[0].State != "connecting" {
 		t.Fatalf("status without an upstream: %+v", status)
 	}
 
 	upstream.Start()
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish("site1/cmd/valve", "bridged")
 	client.ExpectPayloads("served", "bridged")
 }
@@ -124,7 +124,7 @@ func TestEphemeralSessionLeavesNothingUpstream(t *testing.T) {
 
 	node.Start()
 	subscriber := rig.Connect(t, node.Address, rig.ClientOptions{}).Subscribe("plant/#", 1)
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	publisher.Publish("site1/cmd/valve", "live")
 	subscriber.ExpectPayloads("live")
 	if carried := node.Route("commands"); carried.Dropped != 0 {
@@ -146,7 +146,7 @@ func TestUpstreamOverMutualTLS(t *testing.T) {
 	node.Await("an untrusted server to be refused", func() bool { return strings.Contains(node.Session("cloud").Advice, "certificate") })
 
 	node.Reload(bridgeConfig("mqtts://"+secure, tlsKeys(authority.File), commandsRoute))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	subscriber := rig.Connect(t, node.Address, rig.ClientOptions{}).Subscribe("plant/#", 1)
 	rig.Connect(t, upstream.Address, rig.ClientOptions{}).Publish("site1/cmd/valve", "open")
 	subscriber.ExpectPayloads("open")

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -143,11 +143,11 @@ func TestStatusProbesAndMetrics(t *testing.T) {
 	upstream.Start()
 	fromElsewhere := node.Command("--config", node.ConfigPath(), "status", "--wait", "full", "--json")
 	fromElsewhere.Dir = t.TempDir()
-	var status admin.Status
+	var status api.Status
 	if err := json.Unmarshal([]byte(rig.Finish(t, fromElsewhere).Stdout), &status); err != nil {
 		t.Fatal(err)
 	}
-	if filter := status.Sessions[0].Filters[0]; status.Level != admin.LevelFull || filter.Filter != "site1/cmd/#" || filter.State != "active" {
+	if filter := status.Sessions[0].Filters[0]; status.Level != api.LevelFull || filter.Filter != "site1/cmd/#" || filter.State != "active" {
 		t.Errorf("status: %+v", status)
 	}
 	rig.Contains(t, node.MustRun("status"), status.NodeID, "site1/cmd/#", "commands")

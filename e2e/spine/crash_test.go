@@ -9,7 +9,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -20,7 +20,7 @@ func TestSIGKILLLosesNothing(t *testing.T) {
 	upstream := testenv.StartMosquitto(t)
 	// Small segments and frequent checkpoints put rotation in the way of the kills.
 	node := rig.Start(t, "durability: {max_segment_bytes: 16384, checkpoint_every_appends: 64}\n"+bridgeConfig(upstream.URL(), "", commandsRoute))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 
 	bridged := rig.StartCollector(t, node.Address, "machine", "plant/cmd/#")
 	local := rig.StartCollector(t, node.Address, "historian", "plant/readings")

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"holdfast/e2e/internal/rig"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -22,6 +22,6 @@ func bridgeConfig(url, sessionKeys, routes string) string {
 func startBridge(t *testing.T, url, sessionKeys, routes string) *rig.Node {
 	t.Helper()
 	node := rig.Start(t, bridgeConfig(url, sessionKeys, routes))
-	node.WaitLevel(admin.LevelFull)
+	node.WaitLevel(api.LevelFull)
 	return node
 }

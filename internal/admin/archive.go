@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"holdfast/internal/api"
 	"holdfast/internal/archive"
 )
 
@@ -45,11 +46,11 @@ func archiveJSON[Reply any](search func(*http.Request) (Reply, error)) http.Hand
 		reply, err := search(r.WithContext(ctx))
 		switch {
 		case errors.Is(err, archive.ErrInvalid):
-			err = Errorf(http.StatusBadRequest, "%v", err)
+			err = api.Errorf(api.Invalid, "%v", err)
 		case errors.Is(err, archive.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-			err = Errorf(http.StatusNotFound, "%v", err)
+			err = api.Errorf(api.NotFound, "%v", err)
 		case errors.Is(err, context.DeadlineExceeded):
-			err = Errorf(http.StatusServiceUnavailable, "the search took over %s: narrow the filter or the time range", archiveTimeout)
+			err = api.Errorf(api.Unavailable, "the search took over %s: narrow the filter or the time range", archiveTimeout)
 		}
 		return reply, err
 	})
@@ -58,7 +59,7 @@ func archiveJSON[Reply any](search func(*http.Request) (Reply, error)) http.Hand
 func parseSelection(rawQuery string) (selection archive.Selection, err error) {
 	query, err := url.ParseQuery(rawQuery)
 	if err != nil {
-		return selection, Errorf(http.StatusBadRequest, "%v: percent-encode the values, as in filter=a/%%2B/%%23", err)
+		return selection, api.Errorf(api.Invalid, "%v: percent-encode the values, as in filter=a/%%2B/%%23", err)
 	}
 	selection.Limit = defaultArchivePageRows
 	for name := range query {
@@ -75,10 +76,10 @@ func parseSelection(rawQuery string) (selection archive.Selection, err error) {
 			selection.Until, err = archive.ParseMoment(value, time.Now())
 		case "limit":
 			if selection.Limit, err = strconv.Atoi(value); err != nil {
-				err = Errorf(http.StatusBadRequest, "invalid limit %q: use 1 to %d", value, archive.MaxPageRows)
+				err = api.Errorf(api.Invalid, "invalid limit %q: use 1 to %d", value, archive.MaxPageRows)
 			}
 		default:
-			err = Errorf(http.StatusBadRequest, "unknown parameter %q: use filter, since, until, prefix, before or limit", name)
+			err = api.Errorf(api.Invalid, "unknown parameter %q: use filter, since, until, prefix, before or limit", name)
 		}
 		if err != nil {
 			return selection, err

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"holdfast/internal/api"
 )
 
 const (
@@ -16,16 +18,16 @@ const (
 )
 
 // Status fetches the status.
-func (c *Client) Status(ctx context.Context, timeout time.Duration) (Status, error) {
+func (c *Client) Status(ctx context.Context, timeout time.Duration) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(max(timeout, leastAttempt), longestAttempt))
 	defer cancel()
-	return Get[Status](ctx, c, "/api/v1/status")
+	return Get[api.Status](ctx, c, "/api/v1/status")
 }
 
 // AwaitLevel polls until the process reaches the level, and returns the last
 // status that it saw. It also waits for the process to start, so it asks find
 // for a client each time.
-func AwaitLevel(ctx context.Context, find func() *Client, level Level, timeout time.Duration, progress io.Writer) (Status, error) {
+func AwaitLevel(ctx context.Context, find func() *Client, level api.Level, timeout time.Duration, progress io.Writer) (api.Status, error) {
 	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(2*time.Second)
 	for {
 		status, err := find().Status(ctx, time.Until(deadline))
@@ -46,7 +48,7 @@ func AwaitLevel(ctx context.Context, find func() *Client, level Level, timeout t
 }
 
 // whyBelow names the first session that holds the level down.
-func whyBelow(level Level, status Status) error {
+func whyBelow(level api.Level, status api.Status) error {
 	for _, session := range status.Sessions {
 		if session.Level.Rank() >= level.Rank() {
 			continue

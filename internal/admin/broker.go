@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"holdfast/internal/api"
 	"holdfast/internal/broker"
 	"holdfast/router"
 )
@@ -24,59 +25,21 @@ type Broker interface {
 	Retained(filter string, limit int) (messages []router.Message, total int)
 }
 
-// ClientList is the body of GET /api/v1/clients. The longest queues come first.
-type ClientList struct {
-	Total   int           `json:"total"`
-	Clients []ClientEntry `json:"clients"`
-}
-
-// ClientEntry is one session of the local broker.
-type ClientEntry struct {
-	ID            string    `json:"id"`
-	Username      string    `json:"username"`
-	Connected     bool      `json:"connected"`
-	Persistent    bool      `json:"persistent"`
-	Address       string    `json:"address"`
-	Protocol      string    `json:"protocol"`
-	Subscriptions int       `json:"subscriptions"`
-	Queued        int       `json:"queued"`
-	QueuedBytes   int64     `json:"queued_bytes"`
-	InFlight      int       `json:"in_flight"`
-	LeftAt        time.Time `json:"left_at,omitzero"`
-	ExpiresAt     time.Time `json:"expires_at,omitzero"`
-}
-
-// RetainedList is the body of GET /api/v1/retained, in the order of the topics.
-type RetainedList struct {
-	Total    int             `json:"total"`
-	Messages []RetainedEntry `json:"messages"`
-}
-
-// RetainedEntry is one retained message. Preview is the start of its payload, and empty if that is Binary.
-type RetainedEntry struct {
-	Topic     string    `json:"topic"`
-	Preview   string    `json:"preview"`
-	Binary    bool      `json:"binary"`
-	SizeBytes int       `json:"size_bytes"`
-	QoS       byte      `json:"qos"`
-	ArrivedAt time.Time `json:"arrived_at"`
-}
-
 // HandleBroker serves /api/v1/clients and /api/v1/retained.
 func (s *Server) HandleBroker(b Broker) {
-	s.Handle("GET /api/v1/clients", JSON(func(r *http.Request) (ClientList, error) { return listClients(b, r) }))
-	s.Handle("GET /api/v1/retained", JSON(func(r *http.Request) (RetainedList, error) { return listRetained(b, r) }))
+	s.Handle("GET /api/v1/clients", JSON(func(r *http.Request) (api.ClientList, error) { return listClients(b, r) }))
+	s.Handle("GET /api/v1/retained", JSON(func(r *http.Request) (api.RetainedList, error) { return listRetained(b, r) }))
 }
 
-func listClients(b Broker, r *http.Request) (ClientList, error) {
+func listClients(b Broker, r *http.Request) (api.ClientList, error) {
 	limit, err := brokerRowLimit(r)
 	if err != nil {
-		return ClientList{}, err
+		return api.ClientList{}, err
 	}
 	clients, total := b.Clients(limit)
-	list := ClientList{Total: total, Clients: make([]ClientEntry, len(clients))}
+	list := api.ClientList{Total: total, Clients: make([]api.ClientEntry, len(clients))}
 	for i, c := range clients {
-		list.Clients[i] = ClientEntry{
+		list.Clients[i] = api.ClientEntry{
 			ID: c.ID, Username: c.Username, Connected: c.Connected, Persistent: c.Persistent, Address: c.Address, Protocol: c.Protocol,
 			Subscriptions: c.Subscriptions, Queued: c.Queued, QueuedBytes: c.QueuedBytes, InFlight: c.InFlight,
 			LeftAt: timeUnlessZero(c.LeftUnixMs), ExpiresAt: timeUnlessZero(c.ExpiresUnixMs),
@@ -85,20 +48,20 @@ func listClients(b Broker, r *http.Request) (ClientList, error) {
 	return list, nil
 }
 
-func listRetained(b Broker, r *http.Request) (RetainedList, error) {
+func listRetained(b Broker, r *http.Request) (api.RetainedList, error) {
 	limit, err := brokerRowLimit(r)
 	if err != nil {
-		return RetainedList{}, err
+		return api.RetainedList{}, err
 	}
 	filter := cmp.Or(r.URL.Query().Get("filter"), "#")
 	if err := router.ValidateFilter(filter); err != nil {
-		return RetainedList{}, Errorf(http.StatusBadRequest, "invalid filter %q: %v", filter, err)
+		return api.RetainedList{}, api.Errorf(api.Invalid, "invalid filter %q: %v", filter, err)
 	}
 	_, filter = router.SplitShare(filter)
 	messages, total := b.Retained(filter, limit)
-	list := RetainedList{Total: total, Messages: make([]RetainedEntry, len(messages))}
+	list := api.RetainedList{Total: total, Messages: make([]api.RetainedEntry, len(messages))}
 	for i, m := range messages {
-		entry := RetainedEntry{Topic: m.Topic, SizeBytes: len(m.Payload), QoS: m.QoS, ArrivedAt: timeUnlessZero(m.ArrivedUnixMs)}
+		entry := api.RetainedEntry{Topic: m.Topic, SizeBytes: len(m.Payload), QoS: m.QoS, ArrivedAt: timeUnlessZero(m.ArrivedUnixMs)}
 		if entry.Binary = !utf8.Valid(m.Payload); !entry.Binary {
 			entry.Preview = strings.ToValidUTF8(string(m.Payload[:min(len(m.Payload), previewBytes)]), "")
 		}
@@ -114,7 +77,7 @@ func brokerRowLimit(r *http.Request) (int, error) {
 	}
 	limit, err := strconv.Atoi(text)
 	if err != nil || limit < 1 || limit > maxBrokerRows {
-		return 0, Errorf(http.StatusBadRequest, "invalid limit %q: use 1 to %d", text, maxBrokerRows)
+		return 0, api.Errorf(api.Invalid, "invalid limit %q: use 1 to %d", text, maxBrokerRows)
 	}
 	return limit, nil
 }

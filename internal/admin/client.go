@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"os"
 	"time"
+
+	"holdfast/internal/api"
 )
 
 // ErrNotRunning is returned, wrapped, when no process answers on the admin port.
@@ -56,7 +58,7 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader) (i
 }
 
 func (c *Client) refusal(response *http.Response) error {
-	refusal := &Error{HTTPStatus: response.StatusCode}
+	refusal := &api.Error{Kind: kindOf(response.StatusCode)}
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxRequestBytes)).Decode(refusal)
 	switch {
 	case response.StatusCode == http.StatusUnauthorized:

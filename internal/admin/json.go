@@ -1,26 +1,34 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
+
+	"holdfast/internal/api"
 )
 
 const maxRequestBytes = 4 << 20
 
-// Error is a failed request, on either side of the API.
-type Error struct {
-	HTTPStatus int    `json:"-"`
-	Message    string `json:"error"`
+var httpStatuses = map[api.Kind]int{
+	api.Invalid:       http.StatusBadRequest,
+	api.InvalidConfig: http.StatusUnprocessableEntity,
+	api.Unauthorized:  http.StatusUnauthorized,
+	api.NotFound:      http.StatusNotFound,
+	api.Conflict:      http.StatusConflict,
+	api.Unavailable:   http.StatusServiceUnavailable,
 }
 
-func (e *Error) Error() string { return e.Message }
-
-// Errorf returns an error that is sent with the given HTTP status.
-func Errorf(httpStatus int, format string, args ...any) error {
-	return &Error{HTTPStatus: httpStatus, Message: fmt.Sprintf(format, args...)}
+// kindOf is 0 for a status that is no refusal.
+func kindOf(httpStatus int) api.Kind {
+	for kind, status := range httpStatuses {
+		if status == httpStatus {
+			return kind
+		}
+	}
+	return 0
 }
 
 // JSON makes a handler of a function that returns a document or an error.
@@ -42,7 +50,7 @@ func Body[Request any](r *http.Request) (Request, error) {
 	decoder := json.NewDecoder(r.Body)
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&request); err != nil && !errors.Is(err, io.EOF) {
-		return request, Errorf(http.StatusBadRequest, "the request body is not the expected JSON: %v", err)
+		return request, api.Errorf(api.Invalid, "the request body is not the expected JSON: %v", err)
 	}
 	return request, nil
 }
@@ -50,10 +58,10 @@ func Body[Request any](r *http.Request) (Request, error) {
 // WriteError sends {"error": ...}, with status 500 unless err holds an *Error.
 func WriteError(w http.ResponseWriter, err error) {
 	status := http.StatusInternalServerError
-	if known, ok := errors.AsType[*Error](err); ok {
-		status = known.HTTPStatus
+	if known, ok := errors.AsType[*api.Error](err); ok {
+		status = cmp.Or(httpStatuses[known.Kind], status)
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(Error{Message: err.Error()})
+	_ = json.NewEncoder(w).Encode(api.Error{Message: err.Error()})
 }

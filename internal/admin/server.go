@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"holdfast/internal/api"
+
 	"github.com/hashicorp/go-hclog"
 )
 
@@ -19,8 +21,8 @@ const apiPrefix = "/api/v1/"
 
 // Node is the process that the server reports on.
 type Node interface {
-	Level() Level
-	Status() Status
+	Level() api.Level
+	Status() api.Status
 }
 
 // Server answers on the admin port. Handlers can be added while it serves.
@@ -46,10 +48,10 @@ func NewServer(node Node, token string, metrics http.Handler, logger hclog.Logge
 	}
 	s.HandleOpen("GET /metrics", metrics)
 	s.HandleOpen("GET /livez", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintln(w, LevelLive)
+		_, _ = fmt.Fprintln(w, api.LevelLive)
 	}))
 	s.HandleOpen("GET /readyz", http.HandlerFunc(s.serveReadiness))
-	s.Handle("GET /api/v1/status", JSON(func(*http.Request) (Status, error) { return node.Status(), nil }))
+	s.Handle("GET /api/v1/status", JSON(func(*http.Request) (api.Status, error) { return node.Status(), nil }))
 	return s
 }
 
@@ -86,9 +88,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !s.authorized(r):
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		WriteError(w, Errorf(http.StatusUnauthorized, "missing or wrong token: send \"Authorization: Bearer\" with the content of admin.token_file"))
-	case pattern == "" && s.node.Level() == LevelLive:
-		WriteError(w, Errorf(http.StatusServiceUnavailable, "Holdfast is starting: wait with `holdfast status --wait running`"))
+		WriteError(w, api.Errorf(api.Unauthorized, "missing or wrong token: send \"Authorization: Bearer\" with the content of admin.token_file"))
+	case pattern == "" && s.node.Level() == api.LevelLive:
+		WriteError(w, api.Errorf(api.Unavailable, "Holdfast is starting: wait with `holdfast status --wait running`"))
 	default:
 		r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
 		s.api.ServeHTTP(w, r)
@@ -101,10 +103,10 @@ func (s *Server) authorized(r *http.Request) bool {
 }
 
 func (s *Server) serveReadiness(w http.ResponseWriter, r *http.Request) {
-	wanted := LevelFull
+	wanted := api.LevelFull
 	if name := r.URL.Query().Get("level"); name != "" {
 		var err error
-		if wanted, err = ParseLevel(name); err != nil {
+		if wanted, err = api.ParseLevel(name); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}

@@ -9,16 +9,18 @@ import (
 	"strings"
 	"testing"
 
+	"holdfast/internal/api"
+
 	"github.com/hashicorp/go-hclog"
 )
 
-type nodeAtLevel Level
+type nodeAtLevel api.Level
 
-func (n nodeAtLevel) Level() Level   { return Level(n) }
-func (n nodeAtLevel) Status() Status { return Status{NodeID: "edge-1", Level: Level(n)} }
+func (n nodeAtLevel) Level() api.Level   { return api.Level(n) }
+func (n nodeAtLevel) Status() api.Status { return api.Status{NodeID: "edge-1", Level: api.Level(n)} }
 
 func TestServerRoutes(t *testing.T) {
-	server := NewServer(nodeAtLevel(LevelConnected), "secret", http.NotFoundHandler(), hclog.NewNullLogger())
+	server := NewServer(nodeAtLevel(api.LevelConnected), "secret", http.NotFoundHandler(), hclog.NewNullLogger())
 	for _, c := range []struct {
 		path, authorization string
 		want                int
@@ -53,17 +55,17 @@ func TestClientWithGeneratedToken(t *testing.T) {
 	if info, _ := os.Stat(tokenFile); info.Mode().Perm() != 0o600 {
 		t.Errorf("token mode is %v", info.Mode())
 	}
-	server := httptest.NewServer(NewServer(nodeAtLevel(LevelLive), token, http.NotFoundHandler(), hclog.NewNullLogger()))
+	server := httptest.NewServer(NewServer(nodeAtLevel(api.LevelLive), token, http.NotFoundHandler(), hclog.NewNullLogger()))
 	client := &Client{Address: server.Listener.Addr().String(), TokenFile: tokenFile}
 
-	if status, err := Get[Status](t.Context(), client, "/api/v1/status"); err != nil || status.NodeID != "edge-1" {
+	if status, err := Get[api.Status](t.Context(), client, "/api/v1/status"); err != nil || status.NodeID != "edge-1" {
 		t.Errorf("status %+v, error %v", status, err)
 	}
-	if _, err := Get[Status](t.Context(), client, "/api/v1/later"); err == nil || !strings.Contains(err.Error(), "starting") {
+	if _, err := Get[api.Status](t.Context(), client, "/api/v1/later"); err == nil || !strings.Contains(err.Error(), "starting") {
 		t.Errorf("a route that is not mounted yet: %v", err)
 	}
 	server.Close()
-	if _, err := Get[Status](t.Context(), client, "/api/v1/status"); !errors.Is(err, ErrNotRunning) {
+	if _, err := Get[api.Status](t.Context(), client, "/api/v1/status"); !errors.Is(err, ErrNotRunning) {
 		t.Errorf("a stopped process: %v", err)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"holdfast/internal/atomicfile"
+	"holdfast/internal/files/atomicfile"
 )
 
 // EnsureToken returns the token in the file, and creates the file if it is missing.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/access"
-	"holdfast/internal/listener"
+	"holdfast/internal/broker/access"
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/mqtt"
 )
 

@@ -18,10 +18,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"holdfast/durability"
-	"holdfast/internal/access"
+	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
-	"holdfast/internal/topictree"
+	"holdfast/internal/mqtt/topictree"
 	"holdfast/router"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"holdfast/durability"
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
-	"holdfast/internal/listener"
 	"holdfast/internal/mqtt"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"holdfast/internal/mqtt"
-	"holdfast/internal/topictree"
+	"holdfast/internal/mqtt/topictree"
 	"holdfast/router"
 )
 

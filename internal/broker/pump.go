@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"holdfast/durability"
-	"holdfast/internal/listener"
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/mqtt"
 )
 

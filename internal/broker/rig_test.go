@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"holdfast/durability"
-	"holdfast/internal/access"
+	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
 )
 

@@ -6,8 +6,8 @@ import (
 	"net"
 	"time"
 
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
-	"holdfast/internal/listener"
 	"holdfast/internal/mqtt"
 )
 

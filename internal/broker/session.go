@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"holdfast/durability"
-	"holdfast/internal/access"
+	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/version"
+	"holdfast/internal/api/version"
 	"holdfast/router"
 )
 

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 )
 
 // PrintStatus prints a status for people.
-func PrintStatus(w io.Writer, status admin.Status) {
+func PrintStatus(w io.Writer, status api.Status) {
 	printSummary(w, status)
 	printSessions(w, status.Sessions)
 	printRoutes(w, status.Routes)
@@ -36,11 +36,11 @@ func printNote(w io.Writer, subject, text string) {
 	_, _ = fmt.Fprintf(w, "\n%s: %s\n", Escape(subject), EscapeLines(text))
 }
 
-func printSummary(w io.Writer, status admin.Status) {
+func printSummary(w io.Writer, status api.Status) {
 	table := NewTable(w, "Node", fmt.Sprintf("%s, version %s, up %s", status.NodeID, status.Version, seconds(float64(status.UptimeSeconds))))
 	defer func() { _ = table.Flush() }()
 	table.Row("Level", string(status.Level))
-	if status.Level == admin.LevelLive {
+	if status.Level == api.LevelLive {
 		return
 	}
 	broker, log := status.Broker, status.Durability
@@ -61,7 +61,7 @@ func printSummary(w io.Writer, status admin.Status) {
 	table.Row("Dead letters", strconv.Itoa(status.DeadLetters))
 }
 
-func printSessions(w io.Writer, sessions []admin.SessionStatus) {
+func printSessions(w io.Writer, sessions []api.SessionStatus) {
 	if len(sessions) == 0 {
 		return
 	}
@@ -90,7 +90,7 @@ func printSessions(w io.Writer, sessions []admin.SessionStatus) {
 	_ = table.Flush()
 }
 
-func sessionNote(session admin.SessionStatus) string {
+func sessionNote(session api.SessionStatus) string {
 	var notes []string
 	if session.Reason != "" {
 		notes = append(notes, session.Reason)
@@ -106,7 +106,7 @@ func sessionNote(session admin.SessionStatus) string {
 	return cmp.Or(strings.Join(notes, "; "), "-")
 }
 
-func printRoutes(w io.Writer, routes []admin.RouteStatus) {
+func printRoutes(w io.Writer, routes []api.RouteStatus) {
 	if len(routes) == 0 {
 		return
 	}

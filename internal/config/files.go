@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"holdfast/internal/access"
-	"holdfast/internal/textfile"
+	"holdfast/internal/broker/access"
+	"holdfast/internal/files/textfile"
 )
 
 // sources maps files to digests of their content. A missing file's is zero.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/knadh/koanf/v2"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 // Load reads a YAML or JSON file, applies the environment, reads the files that

@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 // While the text is parsed, private-use characters stand for the braces of

@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 const (

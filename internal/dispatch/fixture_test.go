@@ -9,7 +9,7 @@ import (
 	"go.uber.org/goleak"
 
 	"holdfast/durability"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/broker"
 	"holdfast/internal/config"
 	"holdfast/router"
@@ -92,7 +92,7 @@ func (f *fixture) deliver(session string, messages ...router.Message) Receipt {
 	return receipt
 }
 
-func (f *fixture) status() (status admin.Status) {
+func (f *fixture) status() (status api.Status) {
 	f.Describe(&status)
 	return status
 }
@@ -122,7 +122,7 @@ func (f *fixture) expectRetained(want ...string) {
 // expectLetters compares each dead letter as "route reason payload".
 func (f *fixture) expectLetters(want ...string) {
 	f.t.Helper()
-	page, err := f.Letters().ListLetters(f.t.Context(), admin.LetterQuery{Limit: 100})
+	page, err := f.Letters().ListLetters(f.t.Context(), api.LetterQuery{Limit: 100})
 	if err != nil {
 		f.t.Fatal(err)
 	}

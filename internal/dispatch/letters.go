@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -12,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"holdfast/durability"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/outbox"
 )
 
@@ -27,7 +26,7 @@ var LetterReasons = []string{
 	outbox.ReasonNoDestination, outbox.ReasonAbandoned, outbox.ReasonPinnedReplay, outbox.ReasonUnmatched,
 }
 
-// Letters lists, redrives and deletes dead letters. It implements admin.DeadLetters.
+// Letters lists, redrives and deletes dead letters. It implements api.DeadLetters.
 type Letters struct {
 	log   *durability.Log
 	store *outbox.DeadLetters
@@ -38,9 +37,9 @@ type Letters struct {
 }
 
 // ListLetters returns one page.
-func (l *Letters) ListLetters(ctx context.Context, query admin.LetterQuery) (admin.LetterPage, error) {
+func (l *Letters) ListLetters(ctx context.Context, query api.LetterQuery) (api.LetterPage, error) {
 	stats := l.store.Stats()
-	page := admin.LetterPage{Letters: []admin.DeadLetter{}, Total: stats.Letters + stats.Unmatched}
+	page := api.LetterPage{Letters: []api.DeadLetter{}, Total: stats.Letters + stats.Unmatched}
 	if err := checkReason(query.Reason); err != nil {
 		return page, err
 	}
@@ -60,10 +59,10 @@ func (l *Letters) ListLetters(ctx context.Context, query admin.LetterQuery) (adm
 }
 
 // ShowLetter returns one letter in full.
-func (l *Letters) ShowLetter(_ context.Context, id string) (admin.DeadLetter, error) {
+func (l *Letters) ShowLetter(_ context.Context, id string) (api.DeadLetter, error) {
 	letter, err := l.store.Get(id)
 	if err != nil {
-		return admin.DeadLetter{}, explain(err)
+		return api.DeadLetter{}, explain(err)
 	}
 	shown, properties := summarize(&letter, len(letter.Message.Payload)), letter.Message.Properties
 	shown.ContentType, shown.ResponseTopic, shown.CorrelationData = properties.ContentType(), properties.ResponseTopic(), properties.CorrelationData()
@@ -74,7 +73,7 @@ func (l *Letters) ShowLetter(_ context.Context, id string) (admin.DeadLetter, er
 }
 
 // DeleteLetters discards the selected letters for good.
-func (l *Letters) DeleteLetters(ctx context.Context, selection admin.LetterSelection) (admin.LetterResult, error) {
+func (l *Letters) DeleteLetters(ctx context.Context, selection api.LetterSelection) (api.LetterResult, error) {
 	return l.each(ctx, selection, func(letter *outbox.Letter) error {
 		tx := l.log.Begin()
 		defer tx.Commit()
@@ -84,10 +83,10 @@ func (l *Letters) DeleteLetters(ctx context.Context, selection admin.LetterSelec
 }
 
 // each acts on the selected letters in order, and returns once the result is synced.
-func (l *Letters) each(ctx context.Context, selection admin.LetterSelection, act func(*outbox.Letter) error) (admin.LetterResult, error) {
+func (l *Letters) each(ctx context.Context, selection api.LetterSelection, act func(*outbox.Letter) error) (api.LetterResult, error) {
 	l.operating.Lock()
 	defer l.operating.Unlock()
-	result := admin.LetterResult{Failures: []admin.LetterFailure{}}
+	result := api.LetterResult{Failures: []api.LetterFailure{}}
 	candidates, err := l.candidates(selection)
 	if err != nil {
 		return result, err
@@ -101,16 +100,16 @@ func (l *Letters) each(ctx context.Context, selection admin.LetterSelection, act
 		if err := act(&letter); err == nil {
 			result.Done++
 		} else if result.Failed++; len(result.Failures) < maxListedFailures {
-			result.Failures = append(result.Failures, admin.LetterFailure{ID: letter.ID, Error: err.Error()})
+			result.Failures = append(result.Failures, api.LetterFailure{ID: letter.ID, Error: err.Error()})
 		}
 	}
 	return result, l.log.Wait(l.log.End(), durability.Synced)
 }
 
 // candidates checks every ID first, so that a mistyped one changes nothing.
-func (l *Letters) candidates(selection admin.LetterSelection) (iter.Seq2[outbox.Letter, error], error) {
+func (l *Letters) candidates(selection api.LetterSelection) (iter.Seq2[outbox.Letter, error], error) {
 	if selection.Empty() {
-		return nil, admin.Errorf(http.StatusBadRequest, "select dead letters by ids, route or reason, or set all")
+		return nil, api.Errorf(api.Invalid, "select dead letters by ids, route or reason, or set all")
 	} else if err := checkReason(selection.Reason); err != nil {
 		return nil, err
 	} else if len(selection.IDs) == 0 {
@@ -143,19 +142,19 @@ func checkReason(reason string) error {
 	if reason == "" || slices.Contains(LetterReasons, reason) {
 		return nil
 	}
-	return admin.Errorf(http.StatusBadRequest, "unknown reason %q: use one of %s", reason, strings.Join(LetterReasons, ", "))
+	return api.Errorf(api.Invalid, "unknown reason %q: use one of %s", reason, strings.Join(LetterReasons, ", "))
 }
 
 func explain(err error) error {
 	if errors.Is(err, outbox.ErrNoSuchLetter) {
-		return admin.Errorf(http.StatusNotFound, "%v; `holdfast dlq list` shows the IDs", err)
+		return api.Errorf(api.NotFound, "%v; `holdfast dlq list` shows the IDs", err)
 	}
 	return err
 }
 
-func summarize(letter *outbox.Letter, maxPayloadBytes int) admin.DeadLetter {
+func summarize(letter *outbox.Letter, maxPayloadBytes int) api.DeadLetter {
 	m := &letter.Message
-	summary := admin.DeadLetter{
+	summary := api.DeadLetter{
 		ID: letter.ID, Reason: letter.Reason, Detail: letter.Detail,
 		Route: letter.Route.Name, From: letter.Route.From, To: letter.Route.To,
 		Topic: m.Topic, DestinationTopic: letter.Route.Rewrite(m.Topic), QoS: m.QoS, Retain: m.Retain,

@@ -3,7 +3,7 @@ package dispatch
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -82,8 +82,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 }
 
 // queuesByRoute adds up the queues of a route that was moved to another session, and so has two.
-func queuesByRoute(statuses []admin.RouteStatus) map[string]admin.RouteStatus {
-	queues := make(map[string]admin.RouteStatus, len(statuses))
+func queuesByRoute(statuses []api.RouteStatus) map[string]api.RouteStatus {
+	queues := make(map[string]api.RouteStatus, len(statuses))
 	for _, status := range statuses {
 		sum := queues[status.Name]
 		sum.Queued += status.Queued

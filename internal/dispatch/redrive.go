@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -15,20 +14,20 @@ import (
 // RedriveLetters sends the selected letters on. Each is removed in the commit
 // that queues it again; one that cannot be queued stays, whatever its route's
 // overflow or on_no_subscriber says.
-func (l *Letters) RedriveLetters(ctx context.Context, request admin.RedriveRequest) (admin.LetterResult, error) {
+func (l *Letters) RedriveLetters(ctx context.Context, request api.RedriveRequest) (api.LetterResult, error) {
 	d := l.dispatcher
 	switch {
 	case d == nil:
-		return admin.LetterResult{}, errors.New("a redrive needs the running process: start it with `holdfast run`")
+		return api.LetterResult{}, errors.New("a redrive needs the running process: start it with `holdfast run`")
 	case request.Via != "" && request.CurrentRoutes:
-		return admin.LetterResult{}, admin.Errorf(http.StatusBadRequest, "give a named route or the current routes, not both")
+		return api.LetterResult{}, api.Errorf(api.Invalid, "give a named route or the current routes, not both")
 	case request.Via != "" && d.currentTable().byName[request.Via] == nil:
-		return admin.LetterResult{}, admin.Errorf(http.StatusBadRequest, "the running config has no route %q; `holdfast status` lists the routes", request.Via)
+		return api.LetterResult{}, api.Errorf(api.Invalid, "the running config has no route %q; `holdfast status` lists the routes", request.Via)
 	}
 	return l.each(ctx, request.LetterSelection, func(letter *outbox.Letter) error { return d.redrive(letter, request) })
 }
 
-func (d *Dispatcher) redrive(letter *outbox.Letter, request admin.RedriveRequest) error {
+func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) error {
 	nowUnixMs := time.Now().UnixMilli()
 	if letter.Message.Expired(nowUnixMs) {
 		return errors.New("its publisher's message expiry has passed, so it can only be deleted")
@@ -61,7 +60,7 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request admin.RedriveRequest
 	return nil
 }
 
-func (t *table) redriveRoutes(letter *outbox.Letter, request admin.RedriveRequest) (routes []router.Route) {
+func (t *table) redriveRoutes(letter *outbox.Letter, request api.RedriveRequest) (routes []router.Route) {
 	switch {
 	case request.Via != "":
 		if named := t.byName[request.Via]; named != nil {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/outbox"
 )
 
@@ -14,7 +14,7 @@ import (
 func (d *Dispatcher) currentTable() *table { return d.published.Load() }
 
 // Describe fills in the routes, the dead letters, and a warning for each stranded outbox.
-func (d *Dispatcher) Describe(status *admin.Status) {
+func (d *Dispatcher) Describe(status *api.Status) {
 	stats := d.letters.Stats()
 	status.DeadLetters = stats.Letters + stats.Unmatched
 	status.Routes = d.routeStatuses(d.currentTable())
@@ -36,10 +36,10 @@ func (d *Dispatcher) Stranded() (warnings []string) {
 }
 
 // routeStatuses lists the config's routes, then the removed ones that still hold messages.
-func (d *Dispatcher) routeStatuses(t *table) []admin.RouteStatus {
-	statuses := make([]admin.RouteStatus, 0, len(t.routes))
+func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
+	statuses := make([]api.RouteStatus, 0, len(t.routes))
 	for _, r := range t.routes {
-		status := admin.RouteStatus{
+		status := api.RouteStatus{
 			Name: r.Name, From: r.From, To: r.To, Filter: r.Filter,
 			Messages: r.counts.messages.Load(), Dropped: r.counts.droppedInAll(),
 		}
@@ -52,7 +52,7 @@ func (d *Dispatcher) routeStatuses(t *table) []admin.RouteStatus {
 	for _, session := range slices.Sorted(maps.Keys(outboxes)) {
 		for _, lane := range outboxes[session].Lanes() {
 			if !t.uses(lane) && lane.Len() > 0 {
-				status := admin.RouteStatus{Name: lane.Route(), To: session, Removed: true}
+				status := api.RouteStatus{Name: lane.Route(), To: session, Removed: true}
 				describeLane(&status, lane)
 				statuses = append(statuses, status)
 			}
@@ -61,7 +61,7 @@ func (d *Dispatcher) routeStatuses(t *table) []admin.RouteStatus {
 	return statuses
 }
 
-func describeLane(status *admin.RouteStatus, lane *outbox.Lane) {
+func describeLane(status *api.RouteStatus, lane *outbox.Lane) {
 	status.Queued, status.QueuedBytes = lane.Len(), lane.Bytes()
 	if oldest := lane.Oldest(); !oldest.IsZero() {
 		status.OldestAgeSeconds = max(0, time.Since(oldest).Round(time.Millisecond).Seconds())

@@ -9,7 +9,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
-	"holdfast/internal/topictree"
+	"holdfast/internal/mqtt/topictree"
 	"holdfast/outbox"
 	"holdfast/router"
 )

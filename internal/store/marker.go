@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/atomicfile"
+	"holdfast/internal/files/atomicfile"
 )
 
 // markers are files outside the store whose presence says that it once

@@ -9,7 +9,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/config"
 	"holdfast/internal/dispatch"
-	"holdfast/internal/link"
+	"holdfast/internal/upstream/link"
 )
 
 // acker acknowledges one connection's deliveries in order, each only once what

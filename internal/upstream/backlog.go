@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"holdfast/internal/dispatch"
-	"holdfast/internal/link"
+	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
 )
 

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"holdfast/internal/amqp"
 	"holdfast/internal/config"
-	"holdfast/internal/link"
 	"holdfast/internal/mqtt"
+	"holdfast/internal/upstream/amqp"
+	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
 	"holdfast/outbox"
 	"holdfast/router"

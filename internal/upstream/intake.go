@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 
 	"holdfast/internal/dispatch"
-	"holdfast/internal/link"
 	"holdfast/internal/upstream/classify"
+	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
 	"holdfast/outbox"
 )

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
 	"holdfast/ledger"
 )
 
 // Prepare adds to the plan what the next config would do to the sessions, and
 // what forbids it. It changes nothing until apply is called.
-func (all *Sessions) Prepare(ctx context.Context, current, next *config.Config, plan *admin.Plan) (apply func()) {
+func (all *Sessions) Prepare(ctx context.Context, current, next *config.Config, plan *api.Plan) (apply func()) {
 	for _, before := range current.Sessions {
 		after, named := next.Session(before.Name)
 		if named && sameSession(before, after) {
@@ -81,15 +81,15 @@ func (all *Sessions) recordedFilters(ctx context.Context, session config.Session
 	return filters
 }
 
-func planFilters(plan *admin.Plan, session string, held, wanted map[string]bool) (removes bool) {
+func planFilters(plan *api.Plan, session string, held, wanted map[string]bool) (removes bool) {
 	for _, filter := range slices.Sorted(maps.Keys(wanted)) {
 		if !held[filter] {
-			plan.AddFilters = append(plan.AddFilters, admin.FilterChange{Session: session, Filter: filter})
+			plan.AddFilters = append(plan.AddFilters, api.FilterChange{Session: session, Filter: filter})
 		}
 	}
 	for _, filter := range slices.Sorted(maps.Keys(held)) {
 		if !wanted[filter] {
-			plan.RemoveFilters, removes = append(plan.RemoveFilters, admin.FilterChange{Session: session, Filter: filter}), true
+			plan.RemoveFilters, removes = append(plan.RemoveFilters, api.FilterChange{Session: session, Filter: filter}), true
 		}
 	}
 	return removes
@@ -97,7 +97,7 @@ func planFilters(plan *admin.Plan, session string, held, wanted map[string]bool)
 
 // checkReplacement refuses to leave a broker session or an outbox behind with
 // nobody to empty it. After is zero for a session that is removed or renamed.
-func (all *Sessions) checkReplacement(ctx context.Context, before, after config.Session, plan *admin.Plan) {
+func (all *Sessions) checkReplacement(ctx context.Context, before, after config.Session, plan *api.Plan) {
 	var obstacles []string
 	if before.Mode != config.Ephemeral {
 		record, err := ledger.New(all.options.Store).Load(ctx, identityOf(before))

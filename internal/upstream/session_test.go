@@ -8,7 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"holdfast/durability"
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
 	"holdfast/internal/dispatch"
 	"holdfast/internal/store"
@@ -54,7 +54,7 @@ func TestStopReleasesTheLeaseAndLeavesNoGoroutine(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	testenv.Eventually(t, "level full", func() bool { return sessions.Level() == admin.LevelFull })
+	testenv.Eventually(t, "level full", func() bool { return sessions.Level() == api.LevelFull })
 	sessions.Stop()
 	if info, err := lease.Inspect(t.Context(), ledgerStore, identityOf(session).Key()); err != nil || !info.Released {
 		t.Fatalf("lease %+v, error %v", info, err)

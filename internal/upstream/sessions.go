@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
 	"holdfast/internal/upstream/machine"
 )
@@ -90,7 +90,7 @@ func (all *Sessions) Stop() {
 	stopping.Wait()
 }
 
-// RereadLedger implements admin.TaskRunner. It gives up on a session that is
+// RereadLedger implements api.TaskRunner. It gives up on a session that is
 // held up for long, by a dial or the store, and which reads its record next.
 func (all *Sessions) RereadLedger(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
@@ -111,8 +111,8 @@ func (s *session) rereading() bool {
 }
 
 // Level is the highest readiness that every session allows.
-func (all *Sessions) Level() admin.Level {
-	lowest := admin.LevelFull
+func (all *Sessions) Level() api.Level {
+	lowest := api.LevelFull
 	for _, s := range all.list() {
 		if _, level := s.state(); level.Rank() < lowest.Rank() {
 			lowest = level
@@ -122,8 +122,8 @@ func (all *Sessions) Level() admin.Level {
 }
 
 // Status describes the sessions in the config's order.
-func (all *Sessions) Status() []admin.SessionStatus {
-	statuses := []admin.SessionStatus{}
+func (all *Sessions) Status() []api.SessionStatus {
+	statuses := []api.SessionStatus{}
 	for _, s := range all.list() {
 		statuses = append(statuses, s.status())
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/upstream/machine"
 	"holdfast/ledger"
 )
@@ -21,26 +21,26 @@ const (
 	maxLoggedTopicBytes  = 256
 )
 
-func (s *session) state() (string, admin.Level) {
+func (s *session) state() (string, api.Level) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.stateLocked()
 }
 
 // stateLocked does not wait for the driver, which a hung store can hold up, to notice a lost connection.
-func (s *session) stateLocked() (string, admin.Level) {
+func (s *session) stateLocked() (string, api.Level) {
 	state, level := s.machine.State()
-	if level != admin.LevelRunning && s.conn != nil && s.conn.failure() != nil {
-		return machine.StateConnecting, admin.LevelRunning
+	if level != api.LevelRunning && s.conn != nil && s.conn.failure() != nil {
+		return machine.StateConnecting, api.LevelRunning
 	}
 	return state, level
 }
 
-func (s *session) status() admin.SessionStatus {
+func (s *session) status() api.SessionStatus {
 	c := s.settings.Load()
 	// The canonical URL has no query, which is where signed credentials go.
 	canonical, _ := ledger.NewIdentity(c.URL, s.name)
-	status := admin.SessionStatus{Name: s.name, URL: cmp.Or(canonical.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
+	status := api.SessionStatus{Name: s.name, URL: cmp.Or(canonical.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
 	status.Unmatched = s.counts.unmatched.Load()
 	s.mu.Lock()
 	status.State, status.Level = s.stateLocked()
@@ -63,9 +63,9 @@ func (s *session) status() admin.SessionStatus {
 	return status
 }
 
-func (s *session) describeLease(status *admin.SessionStatus) {
+func (s *session) describeLease(status *api.SessionStatus) {
 	held := s.keeper.Status()
-	status.Lease = &admin.LeaseStatus{Owner: held.Owner, Token: held.Token, RemainingSeconds: held.Remaining.Round(100 * time.Millisecond).Seconds()}
+	status.Lease = &api.LeaseStatus{Owner: held.Owner, Token: held.Token, RemainingSeconds: held.Remaining.Round(100 * time.Millisecond).Seconds()}
 	switch {
 	case status.State != machine.StateStandby || status.Reason == machine.ReasonRetired || status.Reason == machine.ReasonLedgerMoved:
 	case held.Err != nil:

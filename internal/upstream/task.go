@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/upstream/machine"
 	"holdfast/lease"
 )
@@ -15,14 +14,14 @@ import (
 const taskPollInterval = 20 * time.Millisecond
 
 var (
-	taskKinds = map[admin.SessionTask]machine.Kind{
-		admin.TaskDrain: machine.Drain, admin.TaskVerify: machine.Verify, admin.TaskReset: machine.Reset, admin.TaskRetire: machine.Retire,
+	taskKinds = map[api.SessionTask]machine.Kind{
+		api.TaskDrain: machine.Drain, api.TaskVerify: machine.Verify, api.TaskReset: machine.Reset, api.TaskRetire: machine.Retire,
 	}
 	errStopping = errors.New("the session is stopping; nothing is lost, so run the command again once it is back")
 )
 
-// RunTask implements admin.TaskRunner.
-func (all *Sessions) RunTask(ctx context.Context, name string, task admin.SessionTask, request admin.TaskRequest) (admin.TaskResult, error) {
+// RunTask implements api.TaskRunner.
+func (all *Sessions) RunTask(ctx context.Context, name string, task api.SessionTask, request api.TaskRequest) (api.TaskResult, error) {
 	s := all.find(name)
 	if s == nil {
 		return all.abandonStrayOutbox(ctx, name, request.Abandon)
@@ -30,11 +29,11 @@ func (all *Sessions) RunTask(ctx context.Context, name string, task admin.Sessio
 	t := &machine.Task{Kind: taskKinds[task], Abandon: request.Abandon}
 	if err := s.runTask(ctx, t); err != nil {
 		s.logger.Warn("the command did not finish", "command", t.Kind, "error", err)
-		return admin.TaskResult{}, admin.Errorf(http.StatusConflict, "%s %s: %v", t.Kind, name, s.explain(t, err))
+		return api.TaskResult{}, api.Errorf(api.Conflict, "%s %s: %v", t.Kind, name, s.explain(t, err))
 	}
 	s.logger.Info("the command finished", "command", t.Kind, "replays", t.Replays, "abandoned", t.Abandoned)
 	state, _ := s.state()
-	return admin.TaskResult{
+	return api.TaskResult{
 		Session: name, State: state, Backlog: string(t.Backlog),
 		Deliveries: t.Routed + t.Unmatched, Replays: t.Replays, Unmatched: t.Unmatched,
 		GapStart: t.GapStart, GapSeconds: t.Gap.Seconds(), Queued: s.outbox.Len(), Abandoned: t.Abandoned,
@@ -43,17 +42,17 @@ func (all *Sessions) RunTask(ctx context.Context, name string, task admin.Sessio
 }
 
 // abandonStrayOutbox serves a name that the config no longer has.
-func (all *Sessions) abandonStrayOutbox(ctx context.Context, name string, abandon bool) (admin.TaskResult, error) {
+func (all *Sessions) abandonStrayOutbox(ctx context.Context, name string, abandon bool) (api.TaskResult, error) {
 	queued := all.options.Sink.Queued(name)
 	switch {
 	case queued == 0:
-		return admin.TaskResult{}, admin.Errorf(http.StatusNotFound, "the running config has no session %q; `holdfast status` lists its sessions", name)
+		return api.TaskResult{}, api.Errorf(api.NotFound, "the running config has no session %q; `holdfast status` lists its sessions", name)
 	case !abandon:
-		return admin.TaskResult{}, admin.Errorf(http.StatusConflict, "the running config has no session %q, but its outbox holds %d messages: "+
+		return api.TaskResult{}, api.Errorf(api.Conflict, "the running config has no session %q, but its outbox holds %d messages: "+
 			"put the session back to deliver them, or run `holdfast session retire %s --abandon` to make dead letters of them", name, queued, name)
 	}
 	moved, err := all.options.Sink.Outbox(name).Abandon(ctx)
-	return admin.TaskResult{Session: name, Abandoned: moved}, err
+	return api.TaskResult{Session: name, Abandoned: moved}, err
 }
 
 func (s *session) runTask(ctx context.Context, t *machine.Task) error {

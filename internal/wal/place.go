@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"holdfast/internal/atomicfile"
+	"holdfast/internal/files/atomicfile"
 )
 
 // placeName is the file in the data folder that says where the last run kept its log.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"holdfast/internal/atomicfile"
+	"holdfast/internal/files/atomicfile"
 )
 
 // OS is a real folder, given by its path.

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -49,7 +49,7 @@ func Start(t testing.TB, config string) *Node {
 func (n *Node) Start() {
 	n.t.Helper()
 	n.Launch()
-	n.WaitLevel(admin.LevelRunning)
+	n.WaitLevel(api.LevelRunning)
 }
 
 // Launch runs `holdfast run` without waiting.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/testenv"
 )
 
@@ -29,7 +30,7 @@ func (n *Node) Get(path string) (code int, body string) {
 }
 
 // WaitLevel waits until the node is at least that ready.
-func (n *Node) WaitLevel(level admin.Level) {
+func (n *Node) WaitLevel(level api.Level) {
 	n.t.Helper()
 	n.Await("level "+string(level), func() bool {
 		code, _ := n.Get("/readyz?level=" + string(level))
@@ -44,9 +45,9 @@ func (n *Node) WaitLog(text string) {
 }
 
 // Status returns the node's status.
-func (n *Node) Status() admin.Status {
+func (n *Node) Status() api.Status {
 	n.t.Helper()
-	status, err := admin.Get[admin.Status](n.t.Context(), n.Admin(), "/api/v1/status")
+	status, err := admin.Get[api.Status](n.t.Context(), n.Admin(), "/api/v1/status")
 	if err != nil {
 		n.t.Fatal(err)
 	}
@@ -54,18 +55,18 @@ func (n *Node) Status() admin.Status {
 }
 
 // Session returns the status of one session, or the zero value.
-func (n *Node) Session(name string) admin.SessionStatus {
+func (n *Node) Session(name string) api.SessionStatus {
 	n.t.Helper()
 	for _, session := range n.Status().Sessions {
 		if session.Name == name {
 			return session
 		}
 	}
-	return admin.SessionStatus{}
+	return api.SessionStatus{}
 }
 
 // WaitSession waits until a session is in the given state, and returns its status.
-func (n *Node) WaitSession(name, state string) (session admin.SessionStatus) {
+func (n *Node) WaitSession(name, state string) (session api.SessionStatus) {
 	n.t.Helper()
 	n.Await("session "+name+" to be "+state, func() bool {
 		session = n.Session(name)
@@ -75,14 +76,14 @@ func (n *Node) WaitSession(name, state string) (session admin.SessionStatus) {
 }
 
 // Route returns the status of one route, or the zero value.
-func (n *Node) Route(name string) admin.RouteStatus {
+func (n *Node) Route(name string) api.RouteStatus {
 	n.t.Helper()
 	for _, route := range n.Status().Routes {
 		if route.Name == name {
 			return route
 		}
 	}
-	return admin.RouteStatus{}
+	return api.RouteStatus{}
 }
 
 // Metric sums the series of a metric that have all the given labels, each

@@ -4,7 +4,7 @@
 package classify
 
 import (
-	"holdfast/internal/topictree"
+	"holdfast/internal/mqtt/topictree"
 	"holdfast/router"
 )
 

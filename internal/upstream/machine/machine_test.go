@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/upstream/classify"
 	"holdfast/ledger"
 )
@@ -100,7 +100,7 @@ func TestRefusedOrLoweredFilterIsRetried(t *testing.T) {
 		w.runFor(time.Second)
 		w.expectTrouble(reason, commands)
 		_, level := w.m.State()
-		w.expect(level == admin.LevelConnected && len(w.routed) == 1, "other routes to flow below full")
+		w.expect(level == api.LevelConnected && len(w.routed) == 1, "other routes to flow below full")
 		clear(w.subackCodes)
 		w.reach(StateFull)
 		w.expect(w.m.Counters().Connections == 1, "no reconnect")

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/mqtt"
 	"holdfast/ledger"
 )
@@ -42,24 +42,24 @@ func isOutage(err error) bool {
 }
 
 // State returns the session's state and the readiness level that it allows.
-func (m *Machine) State() (string, admin.Level) {
+func (m *Machine) State() (string, api.Level) {
 	switch {
 	case m.halt != nil && m.conn == nil:
-		return StateTerminal, admin.LevelRunning
+		return StateTerminal, api.LevelRunning
 	case m.halt != nil: // terminal is shown only once the last UNSUBACKs are recorded
-		return StateReconciling, admin.LevelRunning
+		return StateReconciling, api.LevelRunning
 	case m.retired || m.standby():
-		return StateStandby, admin.LevelRunning
+		return StateStandby, api.LevelRunning
 	case !m.live():
-		return StateConnecting, admin.LevelRunning
+		return StateConnecting, api.LevelRunning
 	case !m.subscribed():
-		return StateReconciling, admin.LevelConnected
+		return StateReconciling, api.LevelConnected
 	case m.migration.window != nil:
-		return StateVerifying, admin.LevelSubscribed
+		return StateVerifying, api.LevelSubscribed
 	case !m.book.found || m.unsaved() || !m.migrated() || m.tombstonesOwed() || m.task != nil && m.task.Kind != Verify:
-		return StateReconciling, admin.LevelSubscribed
+		return StateReconciling, api.LevelSubscribed
 	}
-	return StateFull, admin.LevelFull
+	return StateFull, api.LevelFull
 }
 
 func (m *Machine) subscribed() bool {
@@ -164,13 +164,13 @@ func quote(filters []string) string {
 }
 
 // Filters describes the recorded filters, and the wanted ones that are not recorded yet.
-func (m *Machine) Filters() []admin.FilterStatus {
-	filters := []admin.FilterStatus{}
+func (m *Machine) Filters() []api.FilterStatus {
+	filters := []api.FilterStatus{}
 	for _, f := range m.book.record.Filters {
 		if f.Barrier && m.wanted[f.Filter] == nil {
 			continue
 		}
-		status := admin.FilterStatus{Filter: f.Filter, State: string(f.State)}
+		status := api.FilterStatus{Filter: f.Filter, State: string(f.State)}
 		if f.Unsubscribed {
 			status.UnsubackCode = fmt.Sprintf("0x%02x", f.UnsubackCode)
 		}
@@ -183,10 +183,10 @@ func (m *Machine) Filters() []admin.FilterStatus {
 	}
 	for filter := range m.wanted {
 		if m.book.record.Find(filter) == nil {
-			filters = append(filters, admin.FilterStatus{Filter: filter, State: string(ledger.Pending)})
+			filters = append(filters, api.FilterStatus{Filter: filter, State: string(ledger.Pending)})
 		}
 	}
-	slices.SortFunc(filters, func(a, b admin.FilterStatus) int { return strings.Compare(a.Filter, b.Filter) })
+	slices.SortFunc(filters, func(a, b api.FilterStatus) int { return strings.Compare(a.Filter, b.Filter) })
 	return filters
 }
 

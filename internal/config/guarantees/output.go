@@ -1,4 +1,4 @@
-package survival
+package guarantees
 
 import (
 	"cmp"

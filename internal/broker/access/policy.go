@@ -5,7 +5,7 @@ package access
 import (
 	"errors"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 // Policy is the content of a password file and an ACL file. It never changes,

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"syscall"
 
-	"holdfast/internal/atomicfile"
+	"holdfast/internal/files/atomicfile"
 )
 
 // creations remembers what has been made, so that a failure leaves nothing behind.

@@ -11,7 +11,7 @@ import (
 
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
-	"holdfast/internal/survival"
+	"holdfast/internal/config/guarantees"
 	"holdfast/router"
 )
 
@@ -89,7 +89,7 @@ func (im *importer) noteWhatCheckFinds(text string) {
 		}
 		return
 	}
-	for _, warning := range survival.Analyze(c).Warnings {
+	for _, warning := range guarantees.Analyze(c).Warnings {
 		im.note("Warning: %s.", warning)
 	}
 }

@@ -3,7 +3,7 @@ package version
 
 import "runtime/debug"
 
-// release is set by the linker: -X holdfast/internal/version.release=v1.2.3
+// release is set by the linker: -X holdfast/internal/api/version.release=v1.2.3
 var release string
 
 // String returns the release, else the version that Go recorded, else "devel".

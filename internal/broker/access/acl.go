@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 	"holdfast/router"
 )
 

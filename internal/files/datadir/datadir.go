@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"holdfast/internal/atomicfile"
+	"holdfast/internal/files/atomicfile"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 // ValidateUsername reports why a name cannot stand in a password file.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 type passwords struct {

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"holdfast/internal/textfile"
+	"holdfast/internal/files/textfile"
 )
 
 // directive is one line of mosquitto.conf. It is listed for the user unless it ends up carried.

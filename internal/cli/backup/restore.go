@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"holdfast/internal/atomicfile"
 	"holdfast/internal/config"
+	"holdfast/internal/files/atomicfile"
 )
 
 // unfinishedName marks a data folder from the start of a restore to its end.

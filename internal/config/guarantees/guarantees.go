@@ -1,7 +1,7 @@
-// Package survival says what a configuration's acknowledged messages survive.
+// Package guarantees says what a configuration's acknowledged messages survive.
 // Durability takes several settings together, and one weak setting loses data
 // with no other sign.
-package survival
+package guarantees
 
 import (
 	"slices"
