@@ -116,10 +116,12 @@ func TestHTTP(t *testing.T) {
 	if err != nil || len(page.Rows) != 1 || page.Rows[0].ULID != ids[1] || page.Next != ids[1] {
 		t.Errorf("page %+v, error %v", page, err)
 	}
-	for path, want := range map[string]int{"/01ARZ3NDEKTSV4RRFFQ69G5FAV": 404, "/x": 400, "?limit=many": 400, "?limit=0": 400, "?topic=a": 400, "?filter=a;b": 400} {
+	for path, want := range map[string]api.Kind{
+		"/01ARZ3NDEKTSV4RRFFQ69G5FAV": api.NotFound, "/x": api.Invalid, "?limit=many": api.Invalid, "?limit=0": api.Invalid, "?topic=a": api.Invalid, "?filter=a;b": api.Invalid,
+	} {
 		_, err := admin.Get[archive.Page](t.Context(), node.Admin(), "/api/v1/archive"+path)
-		if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.HTTPStatus != want {
-			t.Errorf("%s: %v, want status %d", path, err, want)
+		if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.Kind != want {
+			t.Errorf("%s: %v, want kind %d", path, err, want)
 		}
 	}
 	if code, _ := node.Get("/api/v1/archive/" + ids[0]); code != http.StatusUnauthorized {

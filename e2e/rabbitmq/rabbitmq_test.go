@@ -63,7 +63,7 @@ func publisher(t *testing.T, node *rig.Node) *rig.Client {
 }
 
 func deadLetters(t *testing.T, node *rig.Node) []api.DeadLetter {
-	page, err := admin.Get[api.LetterPage](t.Context(), node.Admin(), api.LetterQuery{Limit: admin.MaxLetterPage}.Path())
+	page, err := admin.RemoteDeadLetters{Client: node.Admin()}.ListLetters(t.Context(), api.LetterQuery{Limit: admin.MaxLetterPage})
 	must(t, err)
 	return page.Letters
 }

@@ -69,3 +69,14 @@ func TestClientWithGeneratedToken(t *testing.T) {
 		t.Errorf("a stopped process: %v", err)
 	}
 }
+
+func TestEachKindOfRefusalHasItsStatus(t *testing.T) {
+	for kind, want := range map[api.Kind]int{
+		0: 500, api.Invalid: 400, api.Unauthorized: 401, api.NotFound: 404, api.Conflict: 409, api.InvalidConfig: 422, api.Unavailable: 503,
+	} {
+		response := httptest.NewRecorder()
+		if WriteError(response, api.Errorf(kind, "no")); response.Code != want || kindOf(want) != kind {
+			t.Errorf("kind %d is sent as %d, and %d is read as kind %d", kind, response.Code, want, kindOf(want))
+		}
+	}
+}
