@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	leastBackoff = 100 * time.Millisecond
-	mostBackoff  = 5 * time.Second
-	// maxUnparked bounds the undeliverable messages that a lane steps over while
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 5 * time.Second
+	// maxAwaitingPark bounds the undeliverable messages that a lane steps over while
 	// the dead letters are full. It then waits for room.
-	maxUnparked       = 4096
-	parkAgainInterval = time.Second
+	maxAwaitingPark   = 4096
+	retryParkInterval = time.Second
 )
 
 // collect applies the confirmations that have already arrived.
@@ -52,23 +52,23 @@ func (s *sender) apply(confirms []Confirm) {
 		s.unconfirmed--
 		answered.lane.sending.inFlight--
 		switch progress := &answered.lane.sending; {
-		case confirm.Outcome == Accepted && progress.resting && answered.index > progress.refused:
+		case confirm.Outcome == Accepted && progress.paused && answered.index > progress.refused:
 			// It overtook the refused message. It stays to follow it again, or the
 			// destination would end up with the older of two retained values.
 		case confirm.Outcome == Accepted:
 			s.accepted = append(s.accepted, answered)
-			answered.lane.speedUp()
+			answered.lane.widenWindow()
 		case confirm.Outcome == Refused:
 			s.parkIndex(answered.lane, answered.index, Refusal{Reason: ReasonRefused, Detail: confirm.Reason})
-			answered.lane.speedUp()
+			answered.lane.widenWindow()
 		default:
-			s.rest(answered, confirm.Reason)
+			s.pause(answered, confirm.Reason)
 		}
 	}
 	s.removeAccepted()
-	s.inquest.confirmed(before - s.unconfirmed)
-	if s.trialWindow > 0 {
-		s.trialWindow = min(s.trialWindow+before-s.unconfirmed, maxFlights)
+	s.poison.confirmed(before - s.unconfirmed)
+	if s.probeWindow > 0 {
+		s.probeWindow = min(s.probeWindow+before-s.unconfirmed, maxFlights)
 	}
 	s.forgetAnswered()
 }
@@ -86,7 +86,7 @@ func (s *sender) removeAccepted() {
 	for i, f := range s.accepted {
 		if run++; i == len(s.accepted)-1 || s.accepted[i+1].lane != f.lane {
 			f.lane.poisoned = false
-			f.lane.left(Delivered, run)
+			f.lane.countFate(Delivered, run)
 			run = 0
 		}
 	}
@@ -107,9 +107,9 @@ func (s *sender) forgetAnswered() {
 	s.setStalled(false)
 }
 
-func (s *sender) rest(refused flight, reason string) {
+func (s *sender) pause(refused flight, reason string) {
 	lane, progress := refused.lane, &refused.lane.sending
-	if progress.resting {
+	if progress.paused {
 		progress.refused = min(progress.refused, refused.index)
 		return
 	}
@@ -117,14 +117,14 @@ func (s *sender) rest(refused flight, reason string) {
 	if progress.backoff == 0 {
 		s.options.Logger.Debug("the destination refused a message for now", "route", lane.route, "reason", reason)
 	}
-	progress.backoff = min(max(2*progress.backoff, leastBackoff), mostBackoff)
-	progress.resting, progress.resumeAt = true, time.Now().Add(progress.backoff)
+	progress.backoff = min(max(2*progress.backoff, minBackoff), maxBackoff)
+	progress.paused, progress.resumeAt = true, time.Now().Add(progress.backoff)
 	lane.setTrouble("publish_refused", "the destination refuses messages for now ("+reason+"); they stay queued and are sent again; check its quotas")
 }
 
-func (l *Lane) speedUp() {
+func (l *Lane) widenWindow() {
 	progress := &l.sending
-	if progress.resting || progress.window == 0 {
+	if progress.paused || progress.window == 0 {
 		return
 	}
 	progress.window = min(progress.window+1, maxFlights)
@@ -137,7 +137,7 @@ func (l *Lane) speedUp() {
 func (s *sender) parkIndex(lane *Lane, index uint64, cause Refusal) (parked bool) {
 	entries, err := lane.queue.Peek(durability.ReadOptions{From: index, Before: index + 1}, nil)
 	if err != nil {
-		lane.stepOver(index, cause, err)
+		lane.parkLater(index, cause, err)
 		return false
 	}
 	return len(entries) == 0 || s.park(lane, entries, cause)
@@ -148,33 +148,33 @@ func (s *sender) parkIndex(lane *Lane, index uint64, cause Refusal) (parked bool
 func (s *sender) park(lane *Lane, entry []durability.Entry, cause Refusal) (parked bool) {
 	_, err := lane.park(entry, cause)
 	if err != nil {
-		lane.stepOver(entry[0].Index, cause, err)
+		lane.parkLater(entry[0].Index, cause, err)
 	}
 	return err == nil
 }
 
-func (l *Lane) stepOver(index uint64, cause Refusal, problem error) {
-	if l.unparked == nil {
-		l.unparked = map[uint64]Refusal{}
+func (l *Lane) parkLater(index uint64, cause Refusal, problem error) {
+	if l.awaitingPark == nil {
+		l.awaitingPark = map[uint64]Refusal{}
 	}
-	l.unparked[index] = cause
+	l.awaitingPark[index] = cause
 	l.setTrouble("dead_letters_full", "an undeliverable message stays queued because "+problem.Error())
 }
 
-func (s *sender) parkAgain(lane *Lane, now time.Time) {
-	if len(lane.unparked) == 0 {
+func (s *sender) retryPark(lane *Lane, now time.Time) {
+	if len(lane.awaitingPark) == 0 {
 		return
 	}
-	if !now.Before(lane.sending.parkAgainAt) {
-		lane.sending.parkAgainAt = now.Add(parkAgainInterval)
-		for _, index := range slices.Sorted(maps.Keys(lane.unparked)) {
-			if !s.parkIndex(lane, index, lane.unparked[index]) {
+	if !now.Before(lane.sending.retryParkAt) {
+		lane.sending.retryParkAt = now.Add(retryParkInterval)
+		for _, index := range slices.Sorted(maps.Keys(lane.awaitingPark)) {
+			if !s.parkIndex(lane, index, lane.awaitingPark[index]) {
 				break
 			}
-			if delete(lane.unparked, index); len(lane.unparked) == 0 {
+			if delete(lane.awaitingPark, index); len(lane.awaitingPark) == 0 {
 				lane.setTrouble("", "")
 			}
 		}
 	}
-	s.wakeBy(lane.sending.parkAgainAt)
+	s.wakeBy(lane.sending.retryParkAt)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"holdfast/durability"
 )
@@ -43,8 +44,7 @@ type DeadLetters struct {
 	budgets            atomic.Pointer[Budgets]
 	evicted            atomic.Uint64
 	logger             hclog.Logger
-	// loggedAt is guarded by the log's lock.
-	loggedAt time.Time
+	parkLog            rate.Sometimes
 }
 
 // OpenDeadLetters returns the log's dead letters, with no limit. Call it
@@ -59,6 +59,7 @@ func OpenDeadLetters(log *durability.Log, logger hclog.Logger) *DeadLetters {
 		letters:   tx.CreateQueue("dead/letters", durability.KeepAll),
 		unmatched: tx.CreateQueue("dead/unmatched", durability.KeepAll),
 		logger:    logger,
+		parkLog:   rate.Sometimes{Interval: parkLogInterval},
 	}
 	d.SetBudgets(Budgets{})
 	return d
@@ -67,7 +68,7 @@ func OpenDeadLetters(log *durability.Log, logger hclog.Logger) *DeadLetters {
 // SetBudgets replaces the budgets. They apply from the next Park.
 func (d *DeadLetters) SetBudgets(budgets Budgets) { d.budgets.Store(&budgets) }
 
-// Stats may be called inside or outside a Tx.
+// Stats may be called inside or outside a Tx. Outside one, its counts and sizes may be a commit apart.
 func (d *DeadLetters) Stats() DeadLetterStats {
 	return DeadLetterStats{
 		Budgets: *d.budgets.Load(), Evicted: d.evicted.Load(),
@@ -104,11 +105,12 @@ func (d *DeadLetters) Park(tx *durability.Tx, letter *Letter) error {
 			return ErrDeadLettersFull
 		}
 		err := tx.Append(&stored, []durability.Target{{Queue: d.letters, Tag: letterVersion}}, false)
-		if err == nil && letter.ParkedAt.Sub(d.loggedAt) >= parkLogInterval {
-			d.loggedAt = letter.ParkedAt
-			// Not under the log's lock: a blocked terminal must not stop the broker.
-			go d.logger.Warn("parked a message as a dead letter; see `holdfast dlq list`",
-				"route", letter.Route.Name, "reason", letter.Reason, "detail", hclog.Quote(letter.Detail), "dead_letters", d.letters.Len())
+		if err == nil {
+			d.parkLog.Do(func() {
+				// Not under the log's lock: a blocked terminal must not stop the broker.
+				go d.logger.Warn("parked a message as a dead letter; see `holdfast dlq list`",
+					"route", letter.Route.Name, "reason", letter.Reason, "detail", hclog.Quote(letter.Detail), "dead_letters", d.letters.Len())
+			})
 		}
 		return err
 	}

@@ -34,20 +34,22 @@ type Lane struct {
 	route  string
 	queue  *durability.Queue
 	limits atomic.Pointer[Limits]
-	// floor is an index below which the queue holds nothing.
-	floor         atomic.Uint64
-	unloggedCount atomic.Int32
+	// lowestIndex is an index below which the queue holds nothing. It may lag: a low value only makes Trim look longer.
+	lowestIndex atomic.Uint64
+	// qos0Count is len(qos0), to be read without a lock. It rises inside the Tx of Forward, so a
+	// reader who loads End first sees every QoS 0 message that came before the entries below End.
+	qos0Count atomic.Int32
 
-	// Guarded by Outbox.mu.
-	unlogged                     []unloggedMessage
-	unloggedBytes                int64
+	// Guarded by Outbox.mu. qos0 is in order of arrival, and qos0Bytes is the sum of its qos0Cost.
+	qos0                         []qos0Message
+	qos0Bytes                    int64
 	troubleReason, troubleAdvice string
 
 	// Guarded by Outbox.serving.
 	sending laneProgress
-	// unparked holds the undeliverable entries for which the dead letters had no room.
-	unparked map[uint64]Refusal
-	// poisoned means that none was delivered since one was found to drop the connection.
+	// awaitingPark holds the undeliverable entries for which the dead letters had no room.
+	awaitingPark map[uint64]Refusal
+	// poisoned is set from when one of its messages is parked for dropping the connection until another is delivered.
 	poisoned bool
 }
 
@@ -92,10 +94,10 @@ func (l *Lane) head() (durability.Entry, bool) {
 	return entries[0], true
 }
 
-// findFloor is called before the link counts as down, so that Trim finds the oldest entry at once.
-func (l *Lane) findFloor() {
+// findLowestIndex notes where the queue starts. Trim needs that while the link is down, and cannot read the queue inside its Tx.
+func (l *Lane) findLowestIndex() {
 	if head, ok := l.head(); ok {
-		l.floor.Store(head.Index)
+		l.lowestIndex.Store(head.Index)
 	}
 }
 
@@ -128,16 +130,16 @@ func (l *Lane) Trim(tx *durability.Tx) {
 	l.outbox.mu.Unlock()
 	dropped := 0
 	// With the link down nothing is in flight, though the log has some entries as begun.
-	for index := l.floor.Load(); !linkUp && l.Len() > max(l.queue.Waiting(), 1) && l.Bytes() > limits.MaxBytes; index++ {
+	for index := l.lowestIndex.Load(); !linkUp && l.Len() > max(l.queue.Waiting(), 1) && l.Bytes() > limits.MaxBytes; index++ {
 		if tx.Remove(l.queue, index) {
 			dropped++
 		}
-		l.floor.Store(index + 1)
+		l.lowestIndex.Store(index + 1)
 	}
 	for l.Bytes() > limits.MaxBytes && l.queue.Waiting() > 1 && tx.DropOldest(l.queue) {
 		dropped++
 	}
-	l.left(Overflowed, dropped)
+	l.countFate(Overflowed, dropped)
 }
 
 // End is the index that the next message will get.
@@ -163,8 +165,8 @@ func (l *Lane) WaitSettled(ctx context.Context, end uint64) error {
 	}
 }
 
-// left records that messages have left the lane.
-func (l *Lane) left(fate Fate, messages int) {
+// countFate records that messages have left the lane.
+func (l *Lane) countFate(fate Fate, messages int) {
 	if messages > 0 {
 		l.outbox.options.Observe(l.route, fate, messages)
 		l.outbox.announceProgress()
@@ -195,6 +197,6 @@ func (l *Lane) park(entries []durability.Entry, cause Refusal) (parked int, err 
 		parked++
 	}
 	tx.Commit()
-	l.left(Parked, parked)
+	l.countFate(Parked, parked)
 	return parked, err
 }

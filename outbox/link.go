@@ -33,8 +33,8 @@ type Link interface {
 }
 
 type (
-	blockable interface{ Blocked() string }
-	excusable interface{ Blameless() bool }
+	blockingLink  interface{ Blocked() string }
+	blamelessLink interface{ Blameless() bool }
 )
 
 // Confirm is the destination's answer to one message.

@@ -60,18 +60,22 @@ type Outbox struct {
 	lanes atomic.Pointer[[]*Lane]
 	wake  chan struct{}
 
-	// serving guards what one connection hands on to the next.
+	// serving is held for the whole of Serve. It guards what one connection hands on to the next.
 	serving sync.Mutex
 	pacer   pacer
-	inquest inquest
-	stalls  int
-	// convicted is the lane whose message ended the last connection, or nil.
-	convicted *Lane
+	poison  poisonDetector
+	// stalls counts the connections in a row that ended with ErrStalled.
+	stalls int
+	// lastPoisoned is the lane whose message ended the last connection, or nil.
+	lastPoisoned *Lane
 
-	// mu is taken after the log's lock, never before it.
-	mu       sync.Mutex
-	linkUp   bool
-	stalled  bool
+	// mu guards the rest. It is taken after the log's lock, never before it.
+	mu sync.Mutex
+	// linkUp is set while Serve may send. While it is clear, no lane holds a QoS 0 message.
+	linkUp bool
+	// stalled is set from a confirmation's timeout until the oldest message in flight is answered.
+	stalled bool
+	// progress is closed when a message leaves. It is nil while nobody waits.
 	progress chan struct{}
 }
 
@@ -89,7 +93,7 @@ func Open(options Options) *Outbox {
 	for _, queue := range options.Log.Queues(queueName(options.Session, "")) {
 		_, route := splitQueueName(queue.Name())
 		lane := o.newLane(route, queue)
-		lane.findFloor()
+		lane.findLowestIndex()
 		lanes = append(lanes, lane)
 	}
 	o.lanes.Store(&lanes)
@@ -143,7 +147,7 @@ func (o *Outbox) Lane(tx *durability.Tx, route string) *Lane {
 // Prune deletes the lanes that are empty and not wanted.
 func (o *Outbox) Prune(tx *durability.Tx, wanted func(*Lane) bool) {
 	lanes := slices.DeleteFunc(slices.Clone(o.Lanes()), func(l *Lane) bool {
-		if wanted(l) || l.Len() > 0 || l.unloggedCount.Load() > 0 {
+		if wanted(l) || l.Len() > 0 || l.qos0Count.Load() > 0 {
 			return false
 		}
 		tx.DeleteQueue(l.queue)
@@ -170,7 +174,7 @@ func (o *Outbox) Expire(now time.Time) error {
 		}
 		expired, err := lane.queue.Expire(now.UnixMilli(), lane.limits.Load().MessageTTL)
 		problems = append(problems, err)
-		lane.left(Expired, expired)
+		lane.countFate(Expired, expired)
 	}
 	return errors.Join(problems...)
 }

@@ -41,13 +41,13 @@ type sender struct {
 	sent         int
 	unflushed    bool
 
-	// In a trial nothing is sent before quietUntil, and trialWindow is not 0.
+	// In a probe nothing is sent before quietUntil, and probeWindow is not 0.
 	quietUntil  time.Time
-	trialWindow int
+	probeWindow int
 	wakeAt      time.Time
 
 	entries    []durability.Entry
-	unlogged   []unloggedMessage
+	qos0       []qos0Message
 	accepted   []flight
 	outgoing   router.Message
 	properties router.Properties
@@ -75,15 +75,15 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 	for _, lane := range o.Lanes() {
 		lane.sending = laneProgress{}
 	}
-	if quiet, ok := o.inquest.trial(); ok {
-		s.quietUntil, s.trialWindow = s.started.Add(quiet), 1
-		s.turn = max(0, slices.Index(o.Lanes(), o.inquest.suspect.lane))
+	if quiet, ok := o.poison.probe(); ok {
+		s.quietUntil, s.probeWindow = s.started.Add(quiet), 1
+		s.turn = max(0, slices.Index(o.Lanes(), o.poison.suspect.lane))
 	}
-	s.benchPoisonedLanes()
+	s.delayPoisonedLanes()
 	o.setLinkUp(true)
 	err := s.run(ctx)
 	for _, lane := range o.Lanes() {
-		lane.findFloor()
+		lane.findLowestIndex()
 	}
 	o.setLinkUp(false)
 	if err == nil || errors.Is(err, errLinkEnded) {
@@ -95,21 +95,21 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 	return err
 }
 
-// benchPoisonedLanes gives the other lanes a head start after a conviction. A
+// delayPoisonedLanes gives the other lanes a head start after a poison message. A
 // route whose every message drops the connection would otherwise starve them.
-func (s *sender) benchPoisonedLanes() {
-	convicted, lanes := s.convicted, s.Lanes()
-	s.convicted = nil
-	if convicted == nil {
+func (s *sender) delayPoisonedLanes() {
+	lastPoisoned, lanes := s.lastPoisoned, s.Lanes()
+	s.lastPoisoned = nil
+	if lastPoisoned == nil {
 		return
 	}
-	s.turn = slices.Index(lanes, convicted) + 1
+	s.turn = slices.Index(lanes, lastPoisoned) + 1
 	if !slices.ContainsFunc(lanes, func(l *Lane) bool { return !l.poisoned && l.Len() > 0 }) {
 		return
 	}
 	for _, lane := range lanes {
 		if lane.poisoned {
-			lane.sending.resting, lane.sending.resumeAt = true, s.started.Add(headStart)
+			lane.sending.paused, lane.sending.resumeAt = true, s.started.Add(headStart)
 		}
 	}
 }
@@ -165,7 +165,7 @@ func (s *sender) checkStall() error {
 		return nil
 	}
 	s.setStalled(true)
-	if link, ok := s.link.(blockable); ok && link.Blocked() != "" {
+	if link, ok := s.link.(blockingLink); ok && link.Blocked() != "" {
 		s.waitingSince = time.Now() // a new link would be blocked too, and repeat a window of messages
 		s.wakeBy(s.waitingSince.Add(timeout))
 		return nil
@@ -214,8 +214,8 @@ func (s *sender) round() (busy bool, err error) {
 
 func (s *sender) room(now time.Time) int {
 	window := s.link.Window()
-	if s.trialWindow > 0 {
-		window = min(window, s.trialWindow)
+	if s.probeWindow > 0 {
+		window = min(window, s.probeWindow)
 	}
 	allowed, retryAt := s.pacer.allowance(now, s.settings.Load().MaxPublishRate)
 	if allowed == 0 && s.hasWork() {
@@ -225,11 +225,11 @@ func (s *sender) room(now time.Time) int {
 }
 
 func (s *sender) hasWork() bool {
-	return slices.ContainsFunc(s.Lanes(), func(l *Lane) bool { return l.Len() > 0 || l.unloggedCount.Load() > 0 })
+	return slices.ContainsFunc(s.Lanes(), func(l *Lane) bool { return l.Len() > 0 || l.qos0Count.Load() > 0 })
 }
 
 // settle takes in the last confirmations. If the link has ended, it passes the
-// evidence to the inquest.
+// facts to the poison detector.
 func (s *sender) settle(cause error) error {
 	endedAt := time.Now()
 	timeout := time.NewTimer(settleTimeout)
@@ -249,16 +249,16 @@ func (s *sender) settle(cause error) error {
 	if cause == nil && s.sent > 0 {
 		return nil
 	}
-	end := ending{sent: s.sent, unconfirmed: s.unconfirmed, lifetime: endedAt.Sub(s.started), sinceSend: endedAt.Sub(s.lastFlush)}
+	end := disconnect{sent: s.sent, unconfirmed: s.unconfirmed, lifetime: endedAt.Sub(s.started), sinceSend: endedAt.Sub(s.lastFlush)}
 	if s.unconfirmed > 0 {
 		end.oldest = s.flights[0]
 	}
-	if link, ok := s.link.(excusable); ok {
+	if link, ok := s.link.(blamelessLink); ok {
 		end.blameless = link.Blameless()
 	}
-	if s.inquest.ended(end) {
-		s.convicted, end.oldest.lane.poisoned = end.oldest.lane, true
-		detail := fmt.Sprintf("the destination hung up each of the %d times that it was sent alone", strikesToConvict)
+	if s.poison.ended(end) {
+		s.lastPoisoned, end.oldest.lane.poisoned = end.oldest.lane, true
+		detail := fmt.Sprintf("the destination hung up each of the %d times that it was sent alone", failedProbesToPark)
 		s.parkIndex(end.oldest.lane, end.oldest.index, Refusal{Reason: ReasonDropsConnection, Detail: detail})
 	}
 	return cause

@@ -126,7 +126,7 @@ func TestFullDeadLettersNeitherLoseNorBlock(t *testing.T) {
 		expect(t, "sent", link.payloads(), []string{"a"})
 		f.expectTrouble("dead_letters_full")
 		f.letters.SetBudgets(Budgets{})
-		time.Sleep(2 * parkAgainInterval)
+		time.Sleep(2 * retryParkInterval)
 		f.expectLetters("too_large:enormous")
 		f.expectTrouble("")
 	})
@@ -247,7 +247,7 @@ func TestWaitingQoS0IsBounded(t *testing.T) {
 	simulate(t, func(t *testing.T, f *fixture) {
 		f.serve(&fakeLink{window: 0})
 		for range 5 {
-			f.add(router.Route{Name: "r"}, router.Message{Topic: "t", Payload: make([]byte, maxUnloggedBytes/4)})
+			f.add(router.Route{Name: "r"}, router.Message{Topic: "t", Payload: make([]byte, maxQoS0Bytes/4)})
 		}
 		f.expectFate(Overflowed, 2)
 	})

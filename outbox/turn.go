@@ -16,15 +16,15 @@ type laneProgress struct {
 	inFlight int
 	rewriter rewriter
 
-	// After a passing refusal the lane rests, then starts again from its oldest
+	// After a passing refusal the lane pauses, then starts again from its oldest
 	// message, with a window that grows from 1.
-	resting  bool
+	paused   bool
 	refused  uint64 // the lowest index that was refused
 	resumeAt time.Time
 	backoff  time.Duration
 	window   int
 
-	parkAgainAt time.Time
+	retryParkAt time.Time
 
 	// skipped is the index of an entry that is queued behind next but not in flight, or 0.
 	skipped      uint64
@@ -38,14 +38,14 @@ func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 	if lane.Len() == 0 {
 		progress.next = end
 	}
-	s.parkAgain(lane, now)
+	s.retryPark(lane, now)
 	if limit = s.laneRoom(lane, limit, now); limit <= 0 {
 		return false, nil
 	}
-	s.unlogged, end = lane.takeUnlogged(limit, end, s.unlogged[:0])
-	if len(s.unlogged) > 0 {
-		defer clear(s.unlogged)
-		return true, s.sendUnlogged(lane, now)
+	s.qos0, end = lane.takeQoS0(limit, end, s.qos0[:0])
+	if len(s.qos0) > 0 {
+		defer clear(s.qos0)
+		return true, s.sendQoS0(lane, now)
 	}
 	if progress.next >= end {
 		return false, s.checkSkipped(lane, now)
@@ -62,7 +62,7 @@ func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 	}
 	s.entries = taken.Entries
 	defer clear(s.entries)
-	lane.left(Expired, taken.Expired)
+	lane.countFate(Expired, taken.Expired)
 	if len(taken.Entries) == 0 && taken.Expired == 0 {
 		progress.next = end
 	}
@@ -74,7 +74,7 @@ func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 // a message. Only a fault of ours can cause that, and a new link sends it.
 func (s *sender) checkSkipped(lane *Lane, now time.Time) error {
 	progress, timeout := &lane.sending, s.settings.Load().ConfirmTimeout
-	if timeout == 0 || progress.inFlight > 0 || len(lane.unparked) > 0 {
+	if timeout == 0 || progress.inFlight > 0 || len(lane.awaitingPark) > 0 {
 		return nil
 	}
 	head, ok := lane.head()
@@ -95,13 +95,13 @@ func (s *sender) checkSkipped(lane *Lane, now time.Time) error {
 func (s *sender) laneRoom(lane *Lane, limit int, now time.Time) int {
 	progress := &lane.sending
 	switch {
-	case len(lane.unparked) >= maxUnparked, progress.resting && progress.inFlight > 0:
+	case len(lane.awaitingPark) >= maxAwaitingPark, progress.paused && progress.inFlight > 0:
 		return 0
-	case progress.resting && now.Before(progress.resumeAt):
+	case progress.paused && now.Before(progress.resumeAt):
 		s.wakeBy(progress.resumeAt)
 		return 0
-	case progress.resting:
-		progress.resting, progress.next, progress.window = false, 0, 1
+	case progress.paused:
+		progress.paused, progress.next, progress.window = false, 0, 1
 	}
 	if progress.window > 0 {
 		return min(limit, progress.window-progress.inFlight)
@@ -112,10 +112,10 @@ func (s *sender) laneRoom(lane *Lane, limit int, now time.Time) int {
 func (s *sender) sendEntries(lane *Lane, now time.Time) error {
 	for i := range s.entries {
 		entry := &s.entries[i]
-		if _, undeliverable := lane.unparked[entry.Index]; undeliverable {
+		if _, undeliverable := lane.awaitingPark[entry.Index]; undeliverable {
 			continue
 		}
-		// The log spares what has begun, but to the destination a resend is a new message.
+		// The log does not expire an entry that was sent before. Its time may be up all the same.
 		if entry.Resent && lane.expired(&entry.Message, now) {
 			s.discard(lane, entry.Index)
 			continue
@@ -138,13 +138,13 @@ func (s *sender) sendEntries(lane *Lane, now time.Time) error {
 	return nil
 }
 
-func (s *sender) sendUnlogged(lane *Lane, now time.Time) error {
+func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
 	sent := 0
-	defer func() { lane.left(Delivered, sent) }()
-	for i := range s.unlogged {
-		next := &s.unlogged[i]
+	defer func() { lane.countFate(Delivered, sent) }()
+	for i := range s.qos0 {
+		next := &s.qos0[i]
 		if lane.expired(&next.message, now) {
-			lane.left(Expired, 1)
+			lane.countFate(Expired, 1)
 			continue
 		}
 		err := s.send(lane, next.tag, &next.message, 0)
@@ -154,12 +154,12 @@ func (s *sender) sendUnlogged(lane *Lane, now time.Time) error {
 		}
 		refusal, refused := errors.AsType[*Refusal](err)
 		if !refused {
-			lane.left(LinkDown, len(s.unlogged)-i)
+			lane.countFate(LinkDown, len(s.qos0)-i)
 			return err
 		}
 		// No entry has index 0, so this parks the message and removes nothing.
 		if _, err := lane.park([]durability.Entry{{Tag: next.tag, Message: next.message}}, *refusal); err != nil {
-			lane.left(Overflowed, 1)
+			lane.countFate(Overflowed, 1)
 		}
 	}
 	return nil
@@ -203,6 +203,6 @@ func (s *sender) discard(lane *Lane, index uint64) {
 	removed := tx.Remove(lane.queue, index)
 	tx.Commit()
 	if removed {
-		lane.left(Expired, 1)
+		lane.countFate(Expired, 1)
 	}
 }

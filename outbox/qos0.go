@@ -1,0 +1,90 @@
+package outbox
+
+import (
+	"holdfast/durability"
+	"holdfast/router"
+)
+
+const (
+	// maxQoS0Bytes bounds the QoS 0 messages that wait in one lane.
+	maxQoS0Bytes = 16 << 20
+	// qos0OverheadBytes is what one costs beyond its own bytes.
+	qos0OverheadBytes = 160
+)
+
+// qos0Message is a QoS 0 message. It waits in memory, and keeps its place
+// among the lane's queued messages.
+type qos0Message struct {
+	// after is the index of the first queued message that came later.
+	after   uint64
+	tag     string
+	message router.Message
+}
+
+func qos0Cost(m *router.Message) int64 { return int64(m.Size() + qos0OverheadBytes) }
+
+// Forward sends a copy of m at QoS 0 if the link is up, and otherwise counts it
+// as dropped. Call it inside a Tx, with a target from this lane.
+func (l *Lane) Forward(m *router.Message, target durability.Target) {
+	o := l.outbox
+	var lost Fate
+	o.mu.Lock()
+	switch {
+	case !o.linkUp:
+		lost = LinkDown
+	case len(l.qos0) > 0 && l.qos0Bytes+qos0Cost(m) > maxQoS0Bytes:
+		lost = Overflowed
+	default:
+		l.qos0 = append(l.qos0, qos0Message{after: l.End(), tag: target.Tag, message: m.Clone()})
+		l.qos0Bytes += qos0Cost(m)
+		l.qos0Count.Add(1)
+	}
+	o.mu.Unlock()
+	if lost != "" {
+		o.options.Observe(l.route, lost, 1)
+		return
+	}
+	o.signal()
+}
+
+// takeQoS0 removes the QoS 0 messages whose turn has come. It lowers end to
+// the first queued message that must wait for one that remains.
+func (l *Lane) takeQoS0(limit int, end uint64, into []qos0Message) ([]qos0Message, uint64) {
+	if l.qos0Count.Load() == 0 {
+		return into, end
+	}
+	l.outbox.mu.Lock()
+	defer l.outbox.mu.Unlock()
+	count, bytes := 0, int64(0)
+	for count < min(limit, len(l.qos0)) && bytes < turnBytes && l.qos0[count].after <= l.sending.next {
+		bytes += qos0Cost(&l.qos0[count].message)
+		count++
+	}
+	into = append(into, l.qos0[:count]...)
+	clear(l.qos0[:count])
+	l.qos0, l.qos0Bytes = l.qos0[count:], l.qos0Bytes-bytes
+	l.qos0Count.Add(int32(-count))
+	if len(l.qos0) > 0 {
+		end = min(end, l.qos0[0].after)
+	}
+	return into, end
+}
+
+// setLinkUp also discards the QoS 0 messages that were waiting for the last link.
+func (o *Outbox) setLinkUp(up bool) {
+	lost := map[string]int{}
+	o.mu.Lock()
+	o.linkUp = up
+	for _, lane := range o.Lanes() {
+		if len(lane.qos0) > 0 {
+			lost[lane.route] = len(lane.qos0)
+		}
+		lane.qos0, lane.qos0Bytes = nil, 0
+		lane.qos0Count.Store(0)
+		lane.troubleReason, lane.troubleAdvice = "", ""
+	}
+	o.mu.Unlock()
+	for route, messages := range lost {
+		o.options.Observe(route, LinkDown, messages)
+	}
+}
