@@ -8,8 +8,8 @@ import (
 	"unsafe"
 )
 
-// fields reads the body of a frame. The first fault sticks and empties it, so
-// a decoder reads straight through and checks once, at the end.
+// fields reads the body of a frame. After the first error every read returns
+// zero, so a decoder reads straight through and checks once, at the end.
 type fields struct {
 	Decoder
 	packet Type
@@ -26,7 +26,7 @@ func (d Decoder) open(frame Frame) fields {
 	return f
 }
 
-// checkHeaderFlags spares 3.1, which reserves none, and marks a resent PUBREL or SUBSCRIBE as a duplicate.
+// checkHeaderFlags skips MQTT 3.1, which reserves no flags, and marks a resent PUBREL or SUBSCRIBE as a duplicate.
 func (f *fields) checkHeaderFlags(frame Frame) {
 	if frame.Type != PUBLISH && frame.Flags != frame.Type.flags() && f.Version != V31 {
 		f.malformed("MQTT-2.1.3-1", "has reserved flags set")

@@ -11,7 +11,7 @@ func Cut(b []byte, maxPacketBytes int) (frame Frame, ok bool, err error) {
 		return Frame{}, false, nil
 	}
 	frame = Frame{Type: Type(b[0] >> 4), Flags: b[0] & 0x0F}
-	if !frame.plausible() {
+	if !frame.validHeader() {
 		return frame, false, &Error{MalformedPacket, "MQTT-2.1.3-1", fmt.Sprintf("no packet starts with 0x%02X", b[0])}
 	}
 	bodyBytes, width := readVarint(b[1:])
@@ -33,8 +33,8 @@ func Cut(b []byte, maxPacketBytes int) (frame Frame, ok bool, err error) {
 	return frame, true, nil
 }
 
-// plausible reports whether the type and flags are right in some version.
-func (f Frame) plausible() bool {
+// validHeader reports whether the type and flags are right in some version.
+func (f Frame) validHeader() bool {
 	switch f.Type {
 	case 0:
 		return false

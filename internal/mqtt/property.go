@@ -39,15 +39,15 @@ func (s propertySet) has(id byte) bool { return s&(1<<id) != 0 }
 
 // Which properties each packet may carry: table 2-4 of the specification.
 const (
-	travelling propertySet = 1<<idPayloadFormat | 1<<idContentType | 1<<idResponseTopic | 1<<idCorrelationData | 1<<idUser
+	forwarded  propertySet = 1<<idPayloadFormat | 1<<idContentType | 1<<idResponseTopic | 1<<idCorrelationData | 1<<idUser
 	negotiated propertySet = 1<<idSessionExpiry | 1<<idReceiveMaximum | 1<<idMaximumPacketSize | 1<<idTopicAliasMaximum |
 		1<<idAuthMethod | 1<<idAuthData
 
 	inUnsubscribe propertySet = 1 << idUser
 	inSubscribe               = inUnsubscribe | 1<<idSubscriptionID
 	inAck                     = inUnsubscribe | 1<<idReasonString
-	inPublish                 = travelling | 1<<idMessageExpiry | 1<<idTopicAlias | 1<<idSubscriptionID
-	inWill                    = travelling | 1<<idMessageExpiry | 1<<idWillDelay
+	inPublish                 = forwarded | 1<<idMessageExpiry | 1<<idTopicAlias | 1<<idSubscriptionID
+	inWill                    = forwarded | 1<<idMessageExpiry | 1<<idWillDelay
 	inConnect                 = negotiated | 1<<idUser | 1<<idRequestProblem | 1<<idRequestResponse
 	inDisconnect              = inAck | 1<<idSessionExpiry | 1<<idServerReference
 	inAuth                    = inAck | 1<<idAuthMethod | 1<<idAuthData

@@ -17,7 +17,7 @@ type Publish struct {
 	// Topic is empty when TopicAlias stands for it.
 	Topic   string
 	Payload []byte
-	// Properties are those that travel with the message; the rest have fields.
+	// Properties are those that a broker forwards with the message; the rest have fields.
 	Properties      router.Properties
 	SubscriptionIDs []uint32
 	ExpirySeconds   uint32
@@ -91,7 +91,7 @@ func (d Decoder) Publish(frame Frame, p *Publish) error {
 }
 
 // messageProperties reads the properties of a PUBLISH or a will, and moves
-// those that travel to the front of their list.
+// those that are forwarded to the front of their list.
 func (f *fields) messageProperties(allowed propertySet, p *Publish) (willDelaySeconds uint32) {
 	list := f.openProperties(allowed)
 	kept := f.rest[:0]

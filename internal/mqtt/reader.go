@@ -37,11 +37,11 @@ type Reader struct {
 	// A plain TCP connection is read through socket, which can wait without a buffer.
 	socket     syscall.RawConn
 	readSocket func(fd uintptr) bool
-	// small is enough for a peer that is not busy. It keeps a crowd of those,
-	// each waiting for its turn with one packet, from holding a pooled buffer apiece.
+	// small is the buffer of a peer that sends little, so that thousands of
+	// those do not hold a pooled buffer each.
 	small []byte
-	busy  bool
-	keep  bool
+	busy  bool // the last read brought at least as much as small holds
+	keep  bool // see KeepBuffer
 }
 
 // NewReader reads packets of up to maxPacketBytes; 0 means MQTT's own limit.

@@ -116,8 +116,8 @@ func (r Reason) Failed() bool { return r >= UnspecifiedError }
 // ReasonOf returns the code of an *Error. Any other error, such as a closed
 // socket, has none.
 func ReasonOf(err error) (Reason, bool) {
-	if breach, ok := errors.AsType[*Error](err); ok {
-		return breach.Reason, true
+	if protocolErr, ok := errors.AsType[*Error](err); ok {
+		return protocolErr.Reason, true
 	}
 	return UnspecifiedError, false
 }

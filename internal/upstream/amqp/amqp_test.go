@@ -73,7 +73,7 @@ func TestOnlyAnObjectionBlamesAMessage(t *testing.T) {
 		{closedWith(406, "PRECONDITION_FAILED - message size 1000 is larger than configured max size 500"), outbox.Retry, true},
 		{closedWith(403, "ACCESS_REFUSED - access to topic 'a.b' refused"), outbox.Retry, false},
 	} {
-		if got, judged := verdictAfterEnd(published{bodyBytes: 100}, c.cause); got.Outcome != c.want || judged != c.judged {
+		if got, judged := resultAfterClose(published{bodyBytes: 100}, c.cause); got.Outcome != c.want || judged != c.judged {
 			t.Errorf("%v: got %+v, %v", c.cause, got, judged)
 		}
 	}
@@ -86,7 +86,7 @@ func TestWriteThatTimesOutBlamesNoMessage(t *testing.T) {
 		&amqp091.Error{Code: amqp091.PreconditionFailed, Server: true}:         false,
 	} {
 		c := &Conn{}
-		c.life, c.cancel = context.WithCancelCause(t.Context())
+		c.ctx, c.cancel = context.WithCancelCause(t.Context())
 		if c.end(cause); c.Blameless() != want {
 			t.Errorf("%v: blameless is %v", cause, !want)
 		}

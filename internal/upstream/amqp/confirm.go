@@ -12,21 +12,21 @@ import (
 
 var errUnknownReturn = errors.New("RabbitMQ returned a message without the " + sequenceHeader + " header")
 
-// collect gives each message its verdict, in the order of publishing.
-func (c *Conn) collect() {
+// confirmLoop gives each message its result, in the order of publishing.
+func (c *Conn) confirmLoop() {
 	defer close(c.confirms)
 	for {
 		select {
 		case message := <-c.unconfirmed:
 			select {
 			case <-message.confirmation.Done():
-			case <-c.life.Done():
+			case <-c.ctx.Done():
 			}
-			if verdict, ok := c.judge(message); ok && message.qos > 0 {
-				c.confirm(verdict)
+			if result, ok := c.resultOf(message); ok && message.qos > 0 {
+				c.confirm(result)
 			}
-			<-c.room
-		case <-c.life.Done():
+			<-c.slots
+		case <-c.ctx.Done():
 			if len(c.unconfirmed) == 0 {
 				return
 			}
@@ -34,7 +34,7 @@ func (c *Conn) collect() {
 	}
 }
 
-func (c *Conn) judge(message published) (outbox.Confirm, bool) {
+func (c *Conn) resultOf(message published) (outbox.Confirm, bool) {
 	// RabbitMQ returns a message before it acknowledges it, so look in this order.
 	acknowledged := message.confirmation.Acked()
 	c.takeReturns()
@@ -49,8 +49,8 @@ func (c *Conn) judge(message published) (outbox.Confirm, bool) {
 	case c.Err() == nil && !c.channel.IsClosed():
 		return outbox.Confirm{Token: message.token, Outcome: outbox.Retry, Reason: "RabbitMQ sent a nack: a queue is full or unavailable"}, true
 	}
-	<-c.life.Done()
-	return verdictAfterEnd(message, c.Err())
+	<-c.ctx.Done()
+	return resultAfterClose(message, c.Err())
 }
 
 func (c *Conn) takeReturns() {
@@ -65,42 +65,43 @@ func (c *Conn) takeReturns() {
 	}
 }
 
-// verdictAfterEnd clears a message of blame for the end of the connection,
-// unless RabbitMQ objected to a message. Where it does not say to which, there
-// is no verdict, and the outbox finds the one that drops the connection each time.
-func verdictAfterEnd(message published, cause error) (outbox.Confirm, bool) {
-	verdict := outbox.Confirm{Token: message.token, Outcome: outbox.Retry, Reason: cause.Error()}
-	objection, ok := errors.AsType[*amqp091.Error](cause)
-	if !ok || !objection.Server {
-		return verdict, true
+// resultAfterClose decides for a message that was unconfirmed when the connection
+// ended. It is retried, unless RabbitMQ closed the channel because of a message.
+// If RabbitMQ does not say which, there is no result, and the outbox finds the
+// message by sending one at a time.
+func resultAfterClose(message published, cause error) (outbox.Confirm, bool) {
+	result := outbox.Confirm{Token: message.token, Outcome: outbox.Retry, Reason: cause.Error()}
+	closeErr, ok := errors.AsType[*amqp091.Error](cause)
+	if !ok || !closeErr.Server {
+		return result, true
 	}
 	switch {
-	case strings.Contains(objection.Reason, fmt.Sprintf("message size %d is larger", message.bodyBytes)):
-		verdict.Outcome, verdict.Reason = outbox.Refused, objection.Reason
-	case strings.Contains(objection.Reason, "message size"):
-	case objectsToAMessage(objection):
-		return verdict, false
+	case strings.Contains(closeErr.Reason, fmt.Sprintf("message size %d is larger", message.bodyBytes)):
+		result.Outcome, result.Reason = outbox.Refused, closeErr.Reason
+	case strings.Contains(closeErr.Reason, "message size"):
+	case causedByMessage(closeErr):
+		return result, false
 	}
-	return verdict, true
+	return result, true
 }
 
 // Blameless reports that RabbitMQ did not end the connection over a message. It
-// covers the one that was being written, which gets no verdict.
+// covers the one that was being written, which gets no result.
 func (c *Conn) Blameless() bool {
-	objection, ok := errors.AsType[*amqp091.Error](c.Err())
-	return !ok || !objection.Server || !objectsToAMessage(objection)
+	closeErr, ok := errors.AsType[*amqp091.Error](c.Err())
+	return !ok || !closeErr.Server || !causedByMessage(closeErr)
 }
 
-func objectsToAMessage(objection *amqp091.Error) bool {
-	return objection.Code == amqp091.PreconditionFailed || strings.Contains(objection.Reason, "access to topic")
+func causedByMessage(closeErr *amqp091.Error) bool {
+	return closeErr.Code == amqp091.PreconditionFailed || strings.Contains(closeErr.Reason, "access to topic")
 }
 
 // confirm never waits for the outbox: it adds to the batch that is still in the channel.
-func (c *Conn) confirm(verdict outbox.Confirm) {
+func (c *Conn) confirm(result outbox.Confirm) {
 	var batch []outbox.Confirm
 	select {
 	case batch = <-c.confirms:
 	default:
 	}
-	c.confirms <- append(batch, verdict)
+	c.confirms <- append(batch, result)
 }

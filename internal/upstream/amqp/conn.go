@@ -20,7 +20,7 @@ const (
 	window = 1024
 	// maxUnconfirmed leaves room for QoS 0, which is confirmed too but is outside the outbox's window.
 	maxUnconfirmed = 2 * window
-	goodbyeTimeout = time.Second
+	closeTimeout   = time.Second
 )
 
 // ErrClosed is the error of a connection that we ended ourselves.
@@ -37,20 +37,24 @@ type Conn struct {
 	limits     limits
 	timeout    time.Duration
 
-	life    context.Context
-	cancel  context.CancelCauseFunc
-	done    chan struct{}
+	// ctx is cancelled, with the cause, when the connection ends; done is closed
+	// once its goroutines have too.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+	// blocked is RabbitMQ's reason while it has stopped reading. Only watch sets it.
 	blocked atomic.Pointer[string]
 
 	sequence int64 // belongs to Send
-	// room holds a token for each message from Send until its verdict.
-	room        chan struct{}
+	// slots holds a token for each message from Send until its result, so
+	// unconfirmed, which has the same capacity, never blocks Send.
+	slots       chan struct{}
 	unconfirmed chan published
 	confirms    chan []outbox.Confirm
 
 	// returns has room for every unconfirmed message: the library drops a return that has to wait.
 	returns chan amqp091.Return
-	// returned holds RabbitMQ's reason by sequence number. It belongs to collect.
+	// returned holds RabbitMQ's reason by sequence number. It belongs to confirmLoop.
 	returned map[int64]string
 }
 
@@ -68,19 +72,19 @@ func start(socket net.Conn, connection *amqp091.Connection, channel *amqp091.Cha
 		socket: socket, connection: connection, channel: channel, exchange: session.AMQP.Exchange, timeout: timeout,
 		limits:      limits{frameBytes: connection.Config.FrameSize, messageBytes: session.MaxPacketSize},
 		done:        make(chan struct{}),
-		room:        make(chan struct{}, maxUnconfirmed),
+		slots:       make(chan struct{}, maxUnconfirmed),
 		unconfirmed: make(chan published, maxUnconfirmed),
 		confirms:    make(chan []outbox.Confirm, 1),
 		returns:     channel.NotifyReturn(make(chan amqp091.Return, maxUnconfirmed)),
 		returned:    map[int64]string{},
 	}
-	c.life, c.cancel = context.WithCancelCause(context.Background())
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	closes := channel.NotifyClose(make(chan *amqp091.Error, 1))
 	blocks := connection.NotifyBlocked(make(chan amqp091.Blocking, 8))
 
 	var workers sync.WaitGroup
 	workers.Go(func() { c.watch(closes, blocks) })
-	workers.Go(c.collect)
+	workers.Go(c.confirmLoop)
 	go func() {
 		workers.Wait()
 		close(c.done)
@@ -97,7 +101,7 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 	if err != nil {
 		return err
 	}
-	if err := c.awaitRoom(); err != nil {
+	if err := c.awaitSlot(); err != nil {
 		return err
 	}
 	c.sequence++
@@ -107,8 +111,8 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 	confirmation, err := c.channel.PublishWithDeferredConfirm(c.exchange, key, mandatory, immediate, content)
 	if err != nil {
 		select {
-		case <-c.life.Done(): // with RabbitMQ's reason
-		case <-time.After(goodbyeTimeout):
+		case <-c.ctx.Done(): // with RabbitMQ's reason
+		case <-time.After(closeTimeout):
 			c.end(err)
 		}
 		return c.Err()
@@ -117,14 +121,14 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 	return nil
 }
 
-func (c *Conn) awaitRoom() error {
-	if len(c.room) < cap(c.room) { // only Send adds
-		c.room <- struct{}{}
+func (c *Conn) awaitSlot() error {
+	if len(c.slots) < cap(c.slots) { // only Send adds
+		c.slots <- struct{}{}
 		return c.Err()
 	}
 	select {
-	case c.room <- struct{}{}:
-	case <-c.life.Done():
+	case c.slots <- struct{}{}:
+	case <-c.ctx.Done():
 	case <-time.After(c.timeout):
 		c.end(outbox.ErrStalled)
 	}
@@ -134,7 +138,7 @@ func (c *Conn) awaitRoom() error {
 // Flush has nothing to write, since Send does not buffer.
 func (c *Conn) Flush() error { return c.Err() }
 
-// Confirms yields RabbitMQ's verdicts, and is closed when the connection has ended.
+// Confirms yields RabbitMQ's results, and is closed when the connection has ended.
 func (c *Conn) Confirms() <-chan []outbox.Confirm { return c.confirms }
 
 // Blocked returns why RabbitMQ has stopped reading from us, such as "low on memory", or "".
@@ -149,7 +153,7 @@ func (c *Conn) Blocked() string {
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
 // Err returns why the connection ended, or nil while it lives.
-func (c *Conn) Err() error { return context.Cause(c.life) }
+func (c *Conn) Err() error { return context.Cause(c.ctx) }
 
 // Close ends the connection without waiting. Unconfirmed messages stay in the outbox.
 func (c *Conn) Close() { c.cancel(ErrClosed) }
@@ -165,7 +169,7 @@ func (c *Conn) end(cause error) {
 func (c *Conn) watch(closes <-chan *amqp091.Error, blocks <-chan amqp091.Blocking) {
 	for c.Err() == nil {
 		select {
-		case <-c.life.Done():
+		case <-c.ctx.Done():
 		case reason := <-closes:
 			if reason == nil {
 				reason = amqp091.ErrClosed
@@ -179,7 +183,7 @@ func (c *Conn) watch(closes <-chan *amqp091.Error, blocks <-chan amqp091.Blockin
 			}
 		}
 	}
-	abort := time.AfterFunc(goodbyeTimeout, func() { _ = c.socket.Close() })
+	abort := time.AfterFunc(closeTimeout, func() { _ = c.socket.Close() })
 	defer abort.Stop()
 	_ = c.connection.Close()
 	_ = c.socket.Close()

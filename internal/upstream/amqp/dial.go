@@ -47,7 +47,7 @@ func Dial(ctx context.Context, session config.Session) (*Conn, error) {
 	}
 	if err != nil {
 		if connection != nil {
-			_ = connection.CloseDeadline(time.Now().Add(goodbyeTimeout))
+			_ = connection.CloseDeadline(time.Now().Add(closeTimeout))
 		}
 		if socket != nil {
 			_ = socket.Close()

@@ -11,14 +11,14 @@ import (
 const maxReplies = 4 * math.MaxUint16
 
 var (
-	errForeignAck = errors.New("the acknowledgement belongs to another connection")
-	errAckOrder   = errors.New("deliveries must be acknowledged once each, in order")
-	errNotReading = errors.New("the broker keeps sending but does not read our replies")
+	errWrongConnection = errors.New("the acknowledgement belongs to another connection")
+	errAckOrder        = errors.New("deliveries must be acknowledged once each, in order")
+	errNotReading      = errors.New("the broker keeps sending but does not read our replies")
 )
 
 // inbound is the state of the broker's deliveries. Conn.mu guards it.
 type inbound struct {
-	// delivered and acknowledged count those above QoS 0.
+	// delivered and acknowledged count deliveries above QoS 0; acknowledged <= delivered.
 	delivered, acknowledged uint64
 	// unreleased holds the QoS 2 packet IDs that await PUBREL: true once PUBREC is queued.
 	// It ends with the connection. A delivery whose PUBREC was lost comes again, since
@@ -32,7 +32,7 @@ type inbound struct {
 func (c *Conn) Ack(acks []Ack) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.output.sealed {
+	if c.output.closed {
 		return c.closedErr()
 	}
 	defer c.output.flush()
@@ -41,7 +41,7 @@ func (c *Conn) Ack(acks []Ack) error {
 		case ack.conn == nil:
 			continue
 		case ack.conn != c:
-			return errForeignAck
+			return errWrongConnection
 		case ack.sequence != c.inbound.acknowledged+1:
 			return errAckOrder
 		}
@@ -67,7 +67,8 @@ func (c *Conn) nextAck(p *mqtt.Publish) Ack {
 	return Ack{conn: c, sequence: c.inbound.delivered, packetID: p.PacketID, qos: p.QoS}
 }
 
-// repeatsQoS2 swallows a QoS 2 message that is resent on a live connection [MQTT-4.3.3-10].
+// repeatsQoS2 reports whether a QoS 2 message was already delivered on this
+// connection, and repeats its PUBREC if that was sent [MQTT-4.3.3-10].
 func (c *Conn) repeatsQoS2(p *mqtt.Publish) (bool, error) {
 	if p.QoS != 2 || !p.Dup {
 		return false, nil
@@ -90,7 +91,7 @@ func (c *Conn) onPubrel(frame mqtt.Frame) error {
 }
 
 func (c *Conn) reply(t mqtt.Type, packetID uint16) error {
-	if c.output.sealed {
+	if c.output.closed {
 		return nil
 	}
 	if c.output.replies++; c.output.replies > maxReplies {

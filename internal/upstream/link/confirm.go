@@ -13,7 +13,7 @@ func (c *Conn) onPuback(frame mqtt.Frame, b *batch) error {
 	if err != nil {
 		return err
 	}
-	x, ours := c.exchanges.settle(ack.PacketID, mqtt.PUBACK)
+	x, ours := c.exchanges.complete(ack.PacketID, mqtt.PUBACK)
 	if !ours { // some brokers answer an earlier connection's publish, or answer twice
 		return nil
 	}
@@ -55,9 +55,9 @@ func (c *Conn) confirm(confirms []outbox.Confirm) {
 	c.confirms <- confirms
 }
 
-// excuseInFlight asks for a retry of all that is unconfirmed if the broker leaves
+// retryInFlight asks for a retry of all that is unconfirmed if the broker leaves
 // for a reason of its own, so that the outbox blames no message for it.
-func (c *Conn) excuseInFlight(reason mqtt.Reason, b *batch) {
+func (c *Conn) retryInFlight(reason mqtt.Reason, b *batch) {
 	switch reason {
 	case mqtt.ServerUnavailable, mqtt.ServerBusy, mqtt.ServerShuttingDown, mqtt.KeepAliveTimeout, mqtt.SessionTakenOver,
 		mqtt.ReceiveMaximumExceeded, mqtt.MessageRateTooHigh, mqtt.QuotaExceeded, mqtt.AdministrativeAction,

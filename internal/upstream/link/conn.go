@@ -11,11 +11,12 @@ import (
 	"holdfast/outbox"
 )
 
-// lingerTimeout is how long Disconnect waits for the broker to close first.
-const lingerTimeout = 2 * time.Second
+// peerCloseTimeout is how long Disconnect waits for the broker to close first.
+const peerCloseTimeout = 2 * time.Second
 
 // Conn is a connection. It is safe for concurrent use, and is an outbox.Link.
 type Conn struct {
+	// These are set before Dial returns. Only readLoop uses reader after that.
 	options Options
 	granted Granted
 	stream  net.Conn
@@ -24,20 +25,25 @@ type Conn struct {
 	decoder mqtt.Decoder
 	control control
 
-	// life is cancelled, with the cause, when the connection ends; done is closed
+	// ctx is cancelled, with the cause, when the connection ends; done is closed
 	// once its goroutines have too.
-	life    context.Context
+	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
 	done    chan struct{}
 
+	// handler is set once, before started is closed.
 	start   sync.Once
 	started chan struct{}
 	handler func([]Delivery)
-	leaving atomic.Bool
+	// disconnecting is set once Disconnect begins. Deliveries are ignored from then on.
+	disconnecting atomic.Bool
 
-	// window holds a token for each unacknowledged publish.
-	window     chan struct{}
+	// window holds a token for each unacknowledged publish. A token is put in
+	// before the publish gets its packet ID, and taken out with the answer.
+	window chan struct{}
+	// confirms holds at most one batch. confirmsMu makes taking it out, adding to
+	// it and putting it back one step, so that a sender never blocks.
 	confirmsMu sync.Mutex
 	confirms   chan []outbox.Confirm
 
@@ -71,8 +77,8 @@ func newConn(o Options, stream net.Conn, socket *socket) *Conn {
 		inbound:   inbound{unreleased: map[uint16]bool{}},
 		pings:     pings{changed: make(chan struct{})},
 	}
-	c.life, c.cancel = context.WithCancelCause(context.Background())
-	c.output.room.L = &c.mu
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.output.notFull.L = &c.mu
 	c.reader.KeepBuffer()
 	if c.control = (control311{c}); o.Version == mqtt.V5 {
 		c.control = newPahoControl(c)
@@ -101,14 +107,14 @@ func (c *Conn) Start(handler func([]Delivery)) {
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
 // Err returns why the connection ended, or nil while it lives.
-func (c *Conn) Err() error { return context.Cause(c.life) }
+func (c *Conn) Err() error { return context.Cause(c.ctx) }
 
 // Close drops the connection, with whatever is unwritten, and does not wait:
 // the handler may call it. The broker publishes our will.
 func (c *Conn) Close() { c.end(ErrClosed) }
 
-// Disconnect writes all that is queued, acknowledgements included, then says
-// goodbye and waits briefly for the broker to hang up, because closing a socket
+// Disconnect writes all that is queued, acknowledgements included, then
+// DISCONNECT, and waits briefly for the broker to hang up, because closing a socket
 // with unread data can discard what we wrote. It returns after Done, so the
 // handler must not call it. An error means that not everything was written.
 func (c *Conn) Disconnect(ctx context.Context, how Goodbye) error {
@@ -117,26 +123,26 @@ func (c *Conn) Disconnect(ctx context.Context, how Goodbye) error {
 	defer context.AfterFunc(ctx, c.Close)()
 
 	c.Start(nil)
-	if !c.leaving.Swap(true) {
+	if !c.disconnecting.Swap(true) {
 		if err := c.control.disconnect(how); err != nil {
 			return err
 		}
 	}
 	<-c.output.finished
 	if !c.output.complete {
-		<-c.life.Done()
+		<-c.ctx.Done()
 		return c.Err()
 	}
 	if how.WithWill && c.options.Version != mqtt.V5 { // no DISCONNECT has told the broker to hang up
 		_ = c.socket.closeWrite()
 	}
-	c.awaitEnd(lingerTimeout)
+	c.awaitEnd(peerCloseTimeout)
 	return nil
 }
 
 func (c *Conn) awaitEnd(limit time.Duration) {
 	select {
-	case <-c.life.Done():
+	case <-c.ctx.Done():
 	case <-time.After(limit):
 	}
 }
@@ -147,14 +153,14 @@ func (c *Conn) end(cause error) {
 	_ = c.socket.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.output.seal()
+	c.output.close()
 }
 
 // finish waits for the end, then releases everyone who waits for an answer.
 func (c *Conn) finish() {
 	c.workers.Wait()
 	c.mu.Lock()
-	c.exchanges.abandon()
+	c.exchanges.failAll()
 	c.mu.Unlock()
 	c.control.wait()
 	_ = c.stream.Close()

@@ -26,7 +26,7 @@ func (s control311) connect() error {
 	if _, err := c.readConnack(); err != nil {
 		return err
 	}
-	c.workers.Go(func() { c.keepAlive(c.life) })
+	c.workers.Go(func() { c.keepAlive(c.ctx) })
 	return nil
 }
 
@@ -45,8 +45,8 @@ func (s control311) unsubscribe(ctx context.Context, filter string) (mqtt.Reason
 }
 
 func (s control311) request(ctx context.Context, expects mqtt.Type, encode func(packetID uint16) []byte) (mqtt.Reason, error) {
-	x, wait := s.conn.awaitable(expects)
-	id, err := s.conn.reserve(x)
+	x, wait := s.conn.newWaiter(expects)
+	id, err := s.conn.reservePacketID(x)
 	if err == nil {
 		err = s.conn.enqueue(encode(id), false)
 	}

@@ -86,7 +86,7 @@ func (c *Conn) readConnack() (mqtt.Connack, error) {
 		return mqtt.Connack{}, fmt.Errorf("no CONNACK (check the URL's scheme and port, and the protocol): %w", err)
 	}
 	if frame.Type != mqtt.CONNACK {
-		return mqtt.Connack{}, breach("MQTT-3.2.0-1", frame.Type.String()+" came before CONNACK")
+		return mqtt.Connack{}, protocolError("MQTT-3.2.0-1", frame.Type.String()+" came before CONNACK")
 	}
 	connack, err := c.decoder.Connack(frame)
 	switch {
@@ -95,9 +95,9 @@ func (c *Conn) readConnack() (mqtt.Connack, error) {
 	case connack.Reason.Failed():
 		return connack, brokerError(mqtt.CONNACK, connack.Reason, &connack.Properties)
 	case connack.Properties.AuthMethod != nil: // Paho would call a handler that is not there
-		return connack, breach("MQTT-4.12.0-6", "CONNACK has an authentication method that we did not ask for")
+		return connack, protocolError("MQTT-4.12.0-6", "CONNACK has an authentication method that we did not ask for")
 	case connack.SessionPresent && c.options.CleanStart:
-		return connack, breach("MQTT-3.2.2-2", "CONNACK reports a session after a clean start")
+		return connack, protocolError("MQTT-3.2.2-2", "CONNACK reports a session after a clean start")
 	}
 	c.granted = grant(&c.options, &connack)
 	c.reader.SetMaxPacketBytes(mqtt.MaxPacketBytes)
@@ -129,6 +129,6 @@ func brokerError(packet mqtt.Type, reason mqtt.Reason, p *mqtt.Properties) error
 	return &BrokerError{Packet: packet, Reason: reason, Text: strings.TrimSpace(p.ReasonString + " " + p.ServerReference)}
 }
 
-func breach(clause, detail string) error {
+func protocolError(clause, detail string) error {
 	return &mqtt.Error{Reason: mqtt.ProtocolError, Clause: clause, Detail: detail}
 }

@@ -44,7 +44,7 @@ func (e *exchanges) begin(x exchange) (uint16, error) {
 	}
 }
 
-func (e *exchanges) settle(id uint16, by mqtt.Type) (exchange, bool) {
+func (e *exchanges) complete(id uint16, by mqtt.Type) (exchange, bool) {
 	x, open := e.open[id]
 	if !open || x.expects != by {
 		return exchange{}, false
@@ -53,7 +53,7 @@ func (e *exchanges) settle(id uint16, by mqtt.Type) (exchange, bool) {
 	return x, true
 }
 
-func (e *exchanges) abandon() {
+func (e *exchanges) failAll() {
 	for _, x := range e.open {
 		if x.onAnswer != nil {
 			x.onAnswer(nil)
@@ -62,18 +62,18 @@ func (e *exchanges) abandon() {
 	clear(e.open)
 }
 
-// reserve takes a packet ID for a packet that the caller then enqueues.
-func (c *Conn) reserve(x exchange) (uint16, error) {
+// reservePacketID takes a packet ID for a packet that the caller then enqueues.
+func (c *Conn) reservePacketID(x exchange) (uint16, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.output.sealed {
+	if c.output.closed {
 		return 0, c.closedErr()
 	}
 	return c.exchanges.begin(x)
 }
 
-// awaitable returns an exchange and the function that waits for its answer.
-func (c *Conn) awaitable(expects mqtt.Type) (exchange, func(context.Context) (answer, error)) {
+// newWaiter returns an exchange and the function that waits for its answer.
+func (c *Conn) newWaiter(expects mqtt.Type) (exchange, func(context.Context) (answer, error)) {
 	answered := make(chan *answer, 1)
 	wait := func(ctx context.Context) (answer, error) {
 		select {

@@ -11,7 +11,7 @@ import (
 
 // pings pairs each PINGRESP with its PINGREQ, by counting. Conn.mu guards it.
 type pings struct {
-	sent, answered uint64
+	sent, answered uint64 // answered <= sent
 	// changed is closed and replaced when answered grows.
 	changed chan struct{}
 }
@@ -29,7 +29,7 @@ func (c *Conn) Ping(ctx context.Context) error {
 		}
 		select {
 		case <-now.changed:
-		case <-c.life.Done():
+		case <-c.ctx.Done():
 			return c.Err()
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -40,7 +40,7 @@ func (c *Conn) Ping(ctx context.Context) error {
 func (c *Conn) sendPing() (number uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.output.sealed {
+	if !c.output.closed {
 		c.output.bytes = mqtt.AppendPing(c.output.bytes, mqtt.PINGREQ)
 		c.output.flush()
 	}
@@ -76,13 +76,13 @@ func (c *Conn) keepAlive(ctx context.Context) {
 		case <-ticker.C:
 		}
 		now := c.socket.age()
-		heard, wrote := time.Duration(c.socket.lastHeard.Load()), time.Duration(c.socket.lastWrote.Load())
-		unanswered := pinged > heard && c.isStarted()
+		received, sent := time.Duration(c.socket.lastReceived.Load()), time.Duration(c.socket.lastSent.Load())
+		unanswered := pinged > received && c.isStarted()
 		if unanswered && now-pinged >= interval {
 			c.end(fmt.Errorf("%w for %s", errNoPingAnswer, interval))
 			return
 		}
-		if !unanswered && now-min(heard, wrote) >= interval*5/8 {
+		if !unanswered && now-min(received, sent) >= interval*5/8 {
 			pinged = now
 			c.sendPing()
 		}

@@ -81,7 +81,7 @@ func TestDisconnectKeepsAcksAndLeavesTheRestForReplay(t *testing.T) {
 		if first.Granted().SessionPresent || !second.Granted().SessionPresent || !replayed[0].Dup {
 			t.Error("want a resumed session and a duplicate")
 		}
-		if err := second.Ack(old[:1]); !errors.Is(err, errForeignAck) {
+		if err := second.Ack(old[:1]); !errors.Is(err, errWrongConnection) {
 			t.Errorf("an old connection's acknowledgement: %v", err)
 		}
 	})

@@ -74,14 +74,14 @@ func (s *pahoControl) unsubscribe(ctx context.Context, filter string) (mqtt.Reas
 }
 
 func (s *pahoControl) disconnect(how Goodbye) error {
-	goodbye := &paho.Disconnect{}
+	packet := &paho.Disconnect{}
 	if how.WithWill {
-		goodbye.ReasonCode = byte(mqtt.DisconnectWithWill)
+		packet.ReasonCode = byte(mqtt.DisconnectWithWill)
 	}
 	if how.ExpireSession {
-		goodbye.Properties = &paho.DisconnectProperties{SessionExpiryInterval: new(uint32(0))}
+		packet.Properties = &paho.DisconnectProperties{SessionExpiryInterval: new(uint32(0))}
 	}
-	return cmp.Or(s.client.Disconnect(goodbye), s.pipe.err())
+	return cmp.Or(s.client.Disconnect(packet), s.pipe.err())
 }
 
 func (s *pahoControl) wait() { <-s.client.Done() }

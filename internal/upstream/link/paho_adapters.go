@@ -49,7 +49,7 @@ func (p *pahoPipe) Read(b []byte) (int, error) {
 	}
 	select {
 	case <-p.closed:
-	case <-p.link.life.Done():
+	case <-p.link.ctx.Done():
 	}
 	return 0, io.EOF
 }
@@ -95,7 +95,7 @@ func (s pahoSession) AddToSession(_ context.Context, request session.Packet) (<-
 		expects = mqtt.UNSUBACK
 	}
 	reply := make(chan packets.ControlPacket, 1)
-	id, err := s.conn.reserve(exchange{expects: expects, onAnswer: func(got *answer) {
+	id, err := s.conn.reservePacketID(exchange{expects: expects, onAnswer: func(got *answer) {
 		if got != nil {
 			reply <- pahoReply(expects, got.reason)
 		}

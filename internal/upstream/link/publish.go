@@ -37,9 +37,9 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for len(c.output.bytes) >= outputBytes && !c.output.sealed {
+	for len(c.output.bytes) >= outputBytes && !c.output.closed {
 		c.output.flush()
-		c.output.room.Wait()
+		c.output.notFull.Wait()
 	}
 	err = c.appendPublish(&p, exchange{expects: mqtt.PUBACK, token: token})
 	if err == nil && p.QoS == 0 && m.QoS > 0 {
@@ -65,7 +65,7 @@ func (c *Conn) Publish(ctx context.Context, m *router.Message) error {
 	if err != nil {
 		return err
 	}
-	x, wait := c.awaitable(mqtt.PUBACK)
+	x, wait := c.newWaiter(mqtt.PUBACK)
 	c.mu.Lock()
 	err = c.appendPublish(&p, x)
 	c.mu.Unlock()
@@ -112,7 +112,7 @@ func (c *Conn) awaitWindow(ctx context.Context) error {
 	select {
 	case c.window <- struct{}{}:
 		return nil
-	case <-c.life.Done():
+	case <-c.ctx.Done():
 		return c.Err()
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -121,7 +121,7 @@ func (c *Conn) awaitWindow(ctx context.Context) error {
 
 // appendPublish needs c.mu, and a place in the window for QoS 1.
 func (c *Conn) appendPublish(p *mqtt.Publish, x exchange) (err error) {
-	if c.output.sealed {
+	if c.output.closed {
 		err = c.closedErr()
 	} else if p.QoS > 0 {
 		p.PacketID, err = c.exchanges.begin(x)

@@ -24,12 +24,12 @@ type batch struct {
 func (c *Conn) readLoop() {
 	select {
 	case <-c.started:
-	case <-c.life.Done():
+	case <-c.ctx.Done():
 		return
 	}
 	var b batch
 	var err error
-	for err == nil && c.life.Err() == nil {
+	for err == nil && c.ctx.Err() == nil {
 		if err = c.reader.Fill(); err == nil {
 			err = c.readBatch(&b)
 		}
@@ -37,12 +37,12 @@ func (c *Conn) readLoop() {
 	c.failRead(err)
 }
 
-// readBatch passes on what came before a fault, too.
+// readBatch handles the packets of one read. If one is malformed, those before it still count.
 func (c *Conn) readBatch(b *batch) error {
 	b.nowUnixMs = time.Now().UnixMilli()
 	err := c.decodeFrames(b)
 	c.confirm(b.confirms)
-	if len(b.deliveries) > 0 && c.handler != nil && !c.leaving.Load() {
+	if len(b.deliveries) > 0 && c.handler != nil && !c.disconnecting.Load() {
 		c.handler(b.deliveries)
 	}
 	if b.pingresps > 0 {
@@ -64,6 +64,7 @@ func (c *Conn) decodeFrames(b *batch) error {
 	return nil
 }
 
+// decodeFrame and the handlers that it calls need c.mu.
 func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 	switch frame.Type {
 	case mqtt.PUBLISH:
@@ -78,14 +79,14 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 		b.pingresps++
 		return c.decoder.Ping(frame)
 	case mqtt.DISCONNECT:
-		goodbye, err := c.decoder.Disconnect(frame)
+		packet, err := c.decoder.Disconnect(frame)
 		if err != nil {
 			return err
 		}
-		c.excuseInFlight(goodbye.Reason, b)
-		return brokerError(mqtt.DISCONNECT, goodbye.Reason, &goodbye.Properties)
+		c.retryInFlight(packet.Reason, b)
+		return brokerError(mqtt.DISCONNECT, packet.Reason, &packet.Properties)
 	}
-	return breach("", frame.Type.String()+" answers nothing that we sent")
+	return protocolError("", frame.Type.String()+" answers nothing that we sent")
 }
 
 func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
@@ -109,13 +110,13 @@ func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
 }
 
 func (c *Conn) failRead(err error) {
-	reason, breached := mqtt.ReasonOf(err)
+	reason, isProtocolError := mqtt.ReasonOf(err)
 	switch {
 	case err == nil: // something else has ended the connection
-	case c.leaving.Load():
+	case c.disconnecting.Load():
 		c.end(ErrClosed)
-	case breached:
-		c.reportBreach(reason)
+	case isProtocolError:
+		c.sendProtocolError(reason)
 		c.end(fmt.Errorf("the broker broke the protocol: %w", err))
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		c.end(fmt.Errorf("the broker closed the connection: %w", err))
@@ -124,14 +125,14 @@ func (c *Conn) failRead(err error) {
 	}
 }
 
-func (c *Conn) reportBreach(reason mqtt.Reason) {
+func (c *Conn) sendProtocolError(reason mqtt.Reason) {
 	if c.options.Version != mqtt.V5 {
 		return
 	}
-	goodbye := mqtt.Disconnect{Reason: reason}
-	_ = c.enqueue(goodbye.Append(nil, mqtt.V5), true)
+	packet := mqtt.Disconnect{Reason: reason}
+	_ = c.enqueue(packet.Append(nil, mqtt.V5), true)
 	select {
 	case <-c.output.finished:
-	case <-time.After(lastWordsTimeout):
+	case <-time.After(finalPacketTimeout):
 	}
 }

@@ -21,8 +21,9 @@ type socket struct {
 	stallTimeout time.Duration
 
 	opened time.Time
-	// Both are nanoseconds since opened, on the monotonic clock.
-	lastHeard, lastWrote atomic.Int64
+	// Both are nanoseconds since opened, on the monotonic clock. They are
+	// independent: a stale value of either only moves a ping by one tick.
+	lastReceived, lastSent atomic.Int64
 }
 
 func newSocket(conn *net.TCPConn, o *Options) (*socket, error) {
@@ -38,7 +39,7 @@ func (s *socket) age() time.Duration { return time.Since(s.opened) }
 func (s *socket) Read(p []byte) (int, error) {
 	count, err := s.Conn.Read(p)
 	if count > 0 {
-		s.lastHeard.Store(int64(s.age()))
+		s.lastReceived.Store(int64(s.age()))
 	}
 	return count, err
 }
@@ -78,9 +79,9 @@ func (s *socket) writeSome(p []byte) (count int, err error) {
 		return 0, err
 	}
 	now := int64(s.age())
-	s.lastWrote.Store(now)
+	s.lastSent.Store(now)
 	if waited { // only the peer can make room in a full socket, so a slow upload is not silence
-		s.lastHeard.Store(now)
+		s.lastReceived.Store(now)
 	}
 	return count, nil
 }

@@ -50,9 +50,9 @@ func (c *Conn) onSuback(frame mqtt.Frame) error {
 		return err
 	}
 	if len(suback.Reasons) > 1 {
-		return breach("MQTT-3.8.4-6", frame.Type.String()+" has more reason codes than we sent filters")
+		return protocolError("MQTT-3.8.4-6", frame.Type.String()+" has more reason codes than we sent filters")
 	}
-	if x, ours := c.exchanges.settle(suback.PacketID, frame.Type); ours {
+	if x, ours := c.exchanges.complete(suback.PacketID, frame.Type); ours {
 		var got answer
 		if len(suback.Reasons) == 1 {
 			got.reason = suback.Reasons[0]

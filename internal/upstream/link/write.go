@@ -15,24 +15,29 @@ const (
 	outputBytes = 256 << 10
 	// writeBytes keeps WebSocket messages below the limits of cloud brokers.
 	writeBytes = 64 << 10
-	// lastWordsTimeout lets the reader find what the broker said before it hung up.
-	lastWordsTimeout = 250 * time.Millisecond
+	// finalPacketTimeout is how long a failing connection waits for one last
+	// DISCONNECT: the broker's, which says why it hung up, or our own to be written.
+	finalPacketTimeout = 250 * time.Millisecond
 )
 
 // output is what waits for the writer. Conn.mu guards it.
 type output struct {
 	bytes []byte
-	// accepted are confirmed once bytes is written, where the broker has no QoS 1.
+	// accepted holds the confirmations of QoS 1 messages in bytes that went at
+	// QoS 0, the broker's limit. No PUBACK will come, so the writer reports them.
 	accepted []outbox.Confirm
-	// replies counts the packets in bytes that the reader added.
+	// replies counts the packets in bytes that the reader added, up to maxReplies.
 	replies int
-	// sealed means that nothing more may be added.
-	sealed bool
+	// closed means that nothing more may be added.
+	closed bool
 
+	// wake holds a token whenever the writer has work. It needs no lock.
 	wake chan struct{}
-	room sync.Cond
+	// notFull is signalled when bytes is emptied or closed is set.
+	notFull sync.Cond
 
-	// finished is closed when the writer stops; complete then says that it wrote everything.
+	// finished is closed when the writer stops. Only then may complete be read,
+	// without the lock: it says that everything was written.
 	finished chan struct{}
 	complete bool
 }
@@ -44,9 +49,9 @@ func (o *output) flush() {
 	}
 }
 
-func (o *output) seal() {
-	o.sealed = true
-	o.room.Broadcast()
+func (o *output) close() {
+	o.closed = true
+	o.notFull.Broadcast()
 	o.flush()
 }
 
@@ -56,13 +61,13 @@ func (c *Conn) closedErr() error { return cmp.Or(c.Err(), ErrClosed) }
 func (c *Conn) enqueue(packet []byte, last bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.output.sealed {
+	if c.output.closed {
 		return c.closedErr()
 	}
 	c.output.bytes = append(c.output.bytes, packet...)
 	c.output.flush()
 	if last {
-		c.output.seal()
+		c.output.close()
 	}
 	return nil
 }
@@ -70,7 +75,7 @@ func (c *Conn) enqueue(packet []byte, last bool) error {
 func (c *Conn) writeLoop() {
 	defer close(c.output.finished)
 	var batch []byte
-	for sealed := false; !sealed; {
+	for closed := false; !closed; {
 		<-c.output.wake
 		if cap(batch) > 4*outputBytes {
 			batch = nil
@@ -78,8 +83,8 @@ func (c *Conn) writeLoop() {
 		c.mu.Lock()
 		batch, c.output.bytes = c.output.bytes, batch[:0]
 		accepted := c.output.accepted
-		c.output.accepted, c.output.replies, sealed = nil, 0, c.output.sealed
-		c.output.room.Broadcast()
+		c.output.accepted, c.output.replies, closed = nil, 0, c.output.closed
+		c.output.notFull.Broadcast()
 		c.mu.Unlock()
 
 		if err := c.write(batch); err != nil {
@@ -105,6 +110,6 @@ func (c *Conn) failWrite(err error) {
 		c.end(forbidden)
 		return
 	}
-	c.awaitEnd(lastWordsTimeout)
+	c.awaitEnd(finalPacketTimeout)
 	c.end(fmt.Errorf("writing to the broker: %w", err))
 }
