@@ -12,8 +12,8 @@ import (
 	"fmt"
 )
 
-// Store is a durable map with an atomic compare-and-swap. A store that cannot
-// vouch for its content returns an error, never an absent key.
+// Store is a durable map with an atomic compare-and-swap. A store that may be
+// damaged returns an error, never an absent key.
 type Store interface {
 	// Get returns a key's value and revision. An absent key has revision 0.
 	Get(ctx context.Context, key string) (value []byte, revision int64, err error)

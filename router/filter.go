@@ -76,7 +76,7 @@ func Match(filter, topic string) bool {
 }
 
 func covers(outer, inner string) bool {
-	if hidesFrom(inner, outer) {
+	if hiddenByDollar(inner, outer) {
 		return false
 	}
 	for {
@@ -100,7 +100,7 @@ func covers(outer, inner string) bool {
 func Overlap(a, b string) bool {
 	_, a = SplitShare(a)
 	_, b = SplitShare(b)
-	if hidesFrom(a, b) || hidesFrom(b, a) {
+	if hiddenByDollar(a, b) || hiddenByDollar(b, a) {
 		return false
 	}
 	for {
@@ -118,7 +118,7 @@ func Overlap(a, b string) bool {
 	}
 }
 
-// hidesFrom is [MQTT-4.7.2-1]: a leading wildcard does not match a leading $.
-func hidesFrom(name, filter string) bool {
+// hiddenByDollar is [MQTT-4.7.2-1]: a leading wildcard does not match a leading $.
+func hiddenByDollar(name, filter string) bool {
 	return strings.HasPrefix(name, "$") && (strings.HasPrefix(filter, "#") || strings.HasPrefix(filter, "+"))
 }

@@ -33,7 +33,7 @@ type LoopGuard struct{ node [nodeChars]byte }
 // NewLoopGuard returns the guard of the node with the given ID.
 func NewLoopGuard(nodeID string) *LoopGuard {
 	guard := &LoopGuard{}
-	spell(guard.node[:], xxhash.Sum64String(nodeID))
+	encodeHash(guard.node[:], xxhash.Sum64String(nodeID))
 	return guard
 }
 
@@ -121,7 +121,7 @@ func listed(topics []byte, hash [topicChars]byte) bool {
 }
 
 func topicHash(topic string) (hash [topicChars]byte) {
-	spell(hash[:], xxhash.Sum64String(topic))
+	encodeHash(hash[:], xxhash.Sum64String(topic))
 	return hash
 }
 
@@ -132,11 +132,11 @@ func contentHash(m *Message) (hash [contentChars]byte) {
 			sum += xxhash.Sum64(found.encoded) // a sum, since brokers may reorder properties
 		}
 	}
-	spell(hash[:], sum)
+	encodeHash(hash[:], sum)
 	return hash
 }
 
-func spell(into []byte, hash uint64) {
+func encodeHash(into []byte, hash uint64) {
 	for i := range into {
 		into[i] = markAlphabet[hash&63]
 		hash >>= 6

@@ -18,12 +18,15 @@ type acker struct {
 	session *session
 	send    func([]link.Ack) error
 
-	mu       sync.Mutex
-	gathered ackQueue
-	closed   bool
-	wake     chan struct{}
+	// mu guards pending and closed.
+	mu      sync.Mutex
+	pending ackQueue
+	closed  bool
+	wake    chan struct{}
 
-	inHand       atomic.Int64
+	// unacked counts the acknowledgements added and not yet sent. waitingSince is
+	// nil unless run is waiting. Each is read alone, without mu.
+	unacked      atomic.Int64
 	waitingSince atomic.Pointer[time.Time]
 }
 
@@ -39,13 +42,13 @@ type ackBatch struct {
 }
 
 func (a *acker) add(receipt dispatch.Receipt, acks []link.Ack) {
-	a.inHand.Add(int64(len(acks)))
+	a.unacked.Add(int64(len(acks)))
 	a.mu.Lock()
-	q := &a.gathered
+	q := &a.pending
 	q.acks = append(q.acks, acks...)
 	q.batches = append(q.batches, ackBatch{receipt, len(q.acks)})
 	a.mu.Unlock()
-	a.nudge()
+	a.signal()
 }
 
 // close makes run return once everything added so far is acknowledged.
@@ -53,10 +56,10 @@ func (a *acker) close() {
 	a.mu.Lock()
 	a.closed = true
 	a.mu.Unlock()
-	a.nudge()
+	a.signal()
 }
 
-func (a *acker) nudge() {
+func (a *acker) signal() {
 	select {
 	case a.wake <- struct{}{}:
 	default:
@@ -77,7 +80,7 @@ func (a *acker) run(ctx context.Context) error {
 	for closed := false; !closed; {
 		<-a.wake
 		a.mu.Lock()
-		q, a.gathered, closed = a.gathered, ackQueue{q.acks[:0], q.batches[:0]}, a.closed
+		q, a.pending, closed = a.pending, ackQueue{q.acks[:0], q.batches[:0]}, a.closed
 		a.mu.Unlock()
 		if err := a.acknowledge(ctx, q); err != nil {
 			return err
@@ -94,7 +97,7 @@ func (a *acker) acknowledge(ctx context.Context, q ackQueue) error {
 	if after == config.AckAfterWrite {
 		level = durability.Written
 	}
-	// One wait covers all that gathered during the previous one.
+	// One wait covers all that was added during the previous one.
 	var position durability.Position
 	for _, batch := range q.batches {
 		position = max(position, batch.receipt.Position)
@@ -119,6 +122,6 @@ func (a *acker) acknowledge(ctx context.Context, q ackQueue) error {
 }
 
 func (a *acker) release(acks []link.Ack) error {
-	a.inHand.Add(-int64(len(acks)))
+	a.unacked.Add(-int64(len(acks)))
 	return a.send(acks)
 }

@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// settleTimeout bounds the wait for deliveries in hand. What it leaves
+	// settleTimeout bounds the wait for dispatched deliveries to be acknowledged. What it leaves
 	// unacknowledged, the broker sends again.
 	settleTimeout     = 3 * time.Second
-	goodbyeTimeout    = 2 * time.Second
+	disconnectTimeout = 2 * time.Second
 	maxRequestTimeout = time.Minute
 	maxOpenRequests   = 64
 )
@@ -45,6 +45,7 @@ type connection struct {
 	granted link.Granted
 	durable bool
 
+	// err is the first cause given to fail. The rest belongs to the driver.
 	err         atomic.Pointer[error]
 	serving     bool
 	stopSending context.CancelFunc
@@ -68,7 +69,7 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (*
 	}
 	conn.link, conn.granted = conn.mqtt, conn.mqtt.Granted()
 	conn.intake = newIntake(s, conn.mqtt.Ack, options.MayWrite, conn.fail)
-	conn.intake.marksRetainedOnlyOnSubscribe = options.Version == mqtt.V311
+	conn.intake.repeatsRetained = options.Version == mqtt.V311
 	return conn, nil
 }
 
@@ -126,7 +127,7 @@ func (c *connection) publishUp(ctx context.Context) {
 // fail asks the driver to replace the connection.
 func (c *connection) fail(cause error) {
 	c.err.CompareAndSwap(nil, &cause)
-	c.session.nudge()
+	c.session.signal()
 }
 
 // failure is why the connection has ended or must end, or nil.
@@ -145,14 +146,14 @@ func (c *connection) close() {
 	if c.serving {
 		c.stopSending()
 		// A Send to a destination that has stopped reading ends only with the link.
-		defer time.AfterFunc(settleTimeout+goodbyeTimeout, c.link.Close).Stop()
+		defer time.AfterFunc(settleTimeout+disconnectTimeout, c.link.Close).Stop()
 		if c.intake != nil {
 			c.intake.settle(c.link.Done())
 		}
 		c.sending.Wait()
 	}
 	if c.mqtt != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), disconnectTimeout)
 		defer cancel()
 		c.mqtt.Start(nil)
 		// With the will, the upstream state topic ends right however the link ends.

@@ -21,7 +21,7 @@ func (s *session) run(ctx context.Context) {
 	defer close(s.stopped)
 	for ctx.Err() == nil {
 		if s.conn != nil && s.conn.failure() != nil {
-			s.hangUp()
+			s.disconnect()
 		}
 		step, cancel := context.WithCancel(ctx)
 		action := s.next(cancel)
@@ -34,7 +34,7 @@ func (s *session) run(ctx context.Context) {
 		cancel()
 	}
 	if s.conn != nil {
-		s.hangUp()
+		s.disconnect()
 	}
 	s.closeLease()
 }
@@ -70,28 +70,28 @@ func (s *session) perform(ctx context.Context, action machine.Action) {
 		s.save(ctx, a.Edit)
 	case machine.Remove:
 		err := s.write(ctx, func(ctx context.Context, l *ledger.Ledger) error { return l.Remove(ctx, s.identity) })
-		s.tell(func(m *machine.Machine, _ time.Time) { m.Removed(err) })
+		s.notify(func(m *machine.Machine, _ time.Time) { m.Removed(err) })
 	case machine.Dial:
 		s.dial(ctx, a)
 	case machine.Serve:
 		s.conn.serve()
 	case machine.Subscribe:
 		answers := s.conn.subscribe(ctx, a.Subscriptions)
-		s.tell(func(m *machine.Machine, now time.Time) { m.Subscribed(now, a, answers) })
+		s.notify(func(m *machine.Machine, now time.Time) { m.Subscribed(now, a, answers) })
 	case machine.Unsubscribe:
 		answers := s.conn.unsubscribe(ctx, a.Filters)
-		s.tell(func(m *machine.Machine, now time.Time) { m.Unsubscribed(now, a, answers) })
+		s.notify(func(m *machine.Machine, now time.Time) { m.Unsubscribed(now, a, answers) })
 	case machine.SendMarker:
 		s.sendMarker(ctx, a)
 	case machine.Probe:
 		if s.conn.ping(ctx) {
-			s.tell(func(m *machine.Machine, _ time.Time) { m.Probed(a) })
+			s.notify(func(m *machine.Machine, _ time.Time) { m.Probed(a) })
 		}
 	case machine.Hangup:
-		s.hangUp()
+		s.disconnect()
 	case machine.AbandonOutbox:
 		moved, err := s.outbox.Abandon(ctx)
-		s.tell(func(m *machine.Machine, now time.Time) { m.OutboxAbandoned(now, moved, err) })
+		s.notify(func(m *machine.Machine, now time.Time) { m.OutboxAbandoned(now, moved, err) })
 	}
 }
 
@@ -115,14 +115,14 @@ func (s *session) load(ctx context.Context) {
 	if s.identity != (ledger.Identity{}) {
 		limited, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
-		book := s.ledger
+		records := s.ledger
 		if grant != nil {
-			book = book.Fenced(grant)
+			records = records.Fenced(grant)
 		}
-		record, err = book.Load(limited, s.identity)
+		record, err = records.Load(limited, s.identity)
 		s.noteFenced(grant, err)
 	}
-	s.tell(func(m *machine.Machine, now time.Time) {
+	s.notify(func(m *machine.Machine, now time.Time) {
 		// What was read before a term began says nothing about that term.
 		if ctx.Err() == nil && s.grant == grant {
 			m.Loaded(now, record, err)
@@ -143,7 +143,7 @@ func (s *session) save(ctx context.Context, edit machine.Edit) {
 		}
 		return err
 	})
-	s.tell(func(m *machine.Machine, now time.Time) { m.Saved(now, edit, record, err) })
+	s.notify(func(m *machine.Machine, now time.Time) { m.Saved(now, edit, record, err) })
 }
 
 // write changes the ledger, under the lease's fence if the session has one. A
@@ -169,7 +169,7 @@ func (s *session) sendMarker(ctx context.Context, marker machine.SendMarker) {
 	if err := s.conn.mqtt.Publish(ctx, classify.Marker(marker.Topic, marker.Nonce)); err != nil {
 		s.logger.Debug("the barrier marker was not taken", "error", err)
 	}
-	s.tell(func(m *machine.Machine, _ time.Time) { m.MarkerSent(s.conn.failure() == nil) })
+	s.notify(func(m *machine.Machine, _ time.Time) { m.MarkerSent(s.conn.failure() == nil) })
 }
 
 func (s *session) dial(ctx context.Context, how machine.Dial) {
@@ -177,7 +177,7 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 	conn, err := s.connect(ctx, used, how)
 	if err != nil {
 		if ctx.Err() == nil {
-			s.tell(func(m *machine.Machine, now time.Time) {
+			s.notify(func(m *machine.Machine, now time.Time) {
 				m.DialFailed(now, err)
 				// When an earlier process was last connected is unknown, so this is the latest that it can be.
 				if s.expiresAt.IsZero() && m.Recorded() {
@@ -188,7 +188,7 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 		return
 	}
 	var sessionLost bool
-	s.tell(func(m *machine.Machine, now time.Time) {
+	s.notify(func(m *machine.Machine, now time.Time) {
 		s.conn, s.expiresAt = conn, time.Time{}
 		sessionLost = m.Connected(now, how, machine.Facts{SessionPresent: conn.granted.SessionPresent, Identifiers: conn.granted.SubscriptionIDs})
 		if needsReconnect(used.Session, s.settings.Load().Session) {
@@ -206,11 +206,11 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 	}
 }
 
-func (s *session) hangUp() {
+func (s *session) disconnect() {
 	conn := s.conn
 	cause := conn.failure()
 	conn.close()
-	s.tell(func(m *machine.Machine, now time.Time) {
+	s.notify(func(m *machine.Machine, now time.Time) {
 		s.conn = nil
 		if conn.durable {
 			s.expiresAt = conn.settings.expiresAt(now, conn.granted.SessionExpiry)

@@ -17,43 +17,47 @@ import (
 )
 
 const (
-	// maxInHand is more than a broker can have unacknowledged without reusing a packet ID.
-	maxInHand = 1 << 16
-	// lastWordsTimeout is how long a session on its way to terminal waits for UNSUBACKs.
-	lastWordsTimeout = 5 * time.Second
+	// maxUnacked is more than a broker can have unacknowledged without reusing a packet ID.
+	maxUnacked = 1 << 16
+	// unsubackTimeout is how long a session on its way to terminal waits for UNSUBACKs.
+	unsubackTimeout = 5 * time.Second
 )
 
-var errTooManyInHand = errors.New("the broker has sent more unacknowledged messages than MQTT allows")
+var errTooManyUnacked = errors.New("the broker has sent more unacknowledged messages than MQTT allows")
 
 // intake takes one connection's deliveries, on its reader's goroutine. It never
 // waits for room or for the disk, because the outbox's acknowledgements come
 // through the same reader.
 type intake struct {
-	session *session
-	acker   acker
-	mayAct  func() error
-	fail    func(error)
-	// marksRetainedOnlyOnSubscribe is true of MQTT 3.1.1.
-	marksRetainedOnlyOnSubscribe bool
+	session    *session
+	acker      acker
+	checkLease func() error
+	fail       func(error)
+	// repeatsRetained is true of MQTT 3.1.1, where each SUBSCRIBE brings the retained messages again.
+	repeatsRetained bool
 
+	// mu guards what follows, up to acks, and the session's retained and unmatchedLog.
+	// It is taken before the log's lock and the session's.
 	mu sync.Mutex
 	// discarding leaves every later delivery unacknowledged, for the broker to send again.
 	discarding bool
-	backlog    backlog
-	// blocked is why deliveries are waiting or being discarded for want of room.
+	waiting    waitQueue
+	// blocked is why deliveries are waiting or being discarded for want of room. It is
+	// set whenever waiting holds any, changed only under mu, and read without it.
 	blocked atomic.Pointer[error]
 
+	// Scratch space for the batch in progress.
 	classifier classify.Classifier
 	inbound    []dispatch.Inbound
-	sorted     []sorted
+	outcomes   []outcome
 	acks       []link.Ack
 
 	cancel, stopRetrying context.CancelFunc
 	workers              sync.WaitGroup
 }
 
-// sorted is what became of one delivery of the batch in progress.
-type sorted struct {
+// outcome is what became of one delivery of the batch in progress.
+type outcome struct {
 	// end is the index in inbound after the delivery's own entries.
 	end                 int
 	replay              *classify.Replay
@@ -61,10 +65,10 @@ type sorted struct {
 	unmatched, repeated bool
 }
 
-func newIntake(s *session, ack func([]link.Ack) error, mayAct func() error, fail func(error)) *intake {
-	in := &intake{session: s, mayAct: mayAct, fail: fail}
+func newIntake(s *session, ack func([]link.Ack) error, checkLease func() error, fail func(error)) *intake {
+	in := &intake{session: s, checkLease: checkLease, fail: fail}
 	in.acker.session, in.acker.send, in.acker.wake = s, ack, make(chan struct{}, 1)
-	in.backlog.filled = make(chan struct{}, 1)
+	in.waiting.filled = make(chan struct{}, 1)
 	return in
 }
 
@@ -81,7 +85,7 @@ func (in *intake) start() {
 }
 
 // settle takes no more deliveries that need an acknowledgement, and
-// acknowledges those in hand unless the connection ends first.
+// acknowledges those already dispatched unless the connection ends first.
 func (in *intake) settle(ended <-chan struct{}) {
 	in.mu.Lock()
 	in.discard()
@@ -105,29 +109,29 @@ func (in *intake) settle(ended <-chan struct{}) {
 func (in *intake) receive(batch []link.Delivery) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.mayAct() != nil {
+	if in.checkLease() != nil {
 		return
 	}
 	if !in.discarding && in.blocked.Load() == nil {
-		batch = batch[in.take(batch):]
+		batch = batch[in.deliver(batch):]
 	}
 	for i := range batch {
 		if batch[i].Message.QoS > 0 {
-			in.postpone(&batch[i])
-		} else if in.take(batch[i:i+1]) == 0 {
+			in.keepWaiting(&batch[i])
+		} else if in.deliver(batch[i:i+1]) == 0 {
 			in.session.counts.discarded.Add(1)
 		}
 	}
 }
 
-// take dispatches deliveries and returns how many it has dealt with. The next
+// deliver dispatches deliveries and returns how many it has dealt with. The next
 // one, if any, is a held replay or found no room.
-func (in *intake) take(batch []link.Delivery) (taken int) {
-	if in.acker.inHand.Load() >= maxInHand && slices.ContainsFunc(batch, needsAck) {
-		in.blocked.Store(&errTooManyInHand)
+func (in *intake) deliver(batch []link.Delivery) (taken int) {
+	if in.acker.unacked.Load() >= maxUnacked && slices.ContainsFunc(batch, needsAck) {
+		in.blocked.Store(&errTooManyUnacked)
 		return 0
 	}
-	held := in.sort(batch)
+	held := in.classifyBatch(batch)
 	var receipt dispatch.Receipt
 	if len(in.inbound) > 0 {
 		var err error
@@ -138,13 +142,13 @@ func (in *intake) take(batch []link.Delivery) (taken int) {
 			return 0
 		}
 	}
-	for taken < len(in.sorted) && in.sorted[taken].end <= receipt.Accepted {
+	for taken < len(in.outcomes) && in.outcomes[taken].end <= receipt.Accepted {
 		taken++
 	}
-	in.conclude(batch[:taken], receipt)
+	in.account(batch[:taken], receipt)
 	switch {
-	case taken < len(in.sorted):
-		in.refused(&batch[taken], taken, receipt)
+	case taken < len(in.outcomes):
+		in.noteRefusal(&batch[taken], taken, receipt)
 	case held != nil:
 		in.hold(&batch[taken], held)
 	}
@@ -154,11 +158,11 @@ func (in *intake) take(batch []link.Delivery) (taken int) {
 
 func needsAck(d link.Delivery) bool { return d.Message.QoS > 0 }
 
-// sort fills inbound and sorted, up to the first replay that must be held.
-func (in *intake) sort(batch []link.Delivery) (held *classify.Replay) {
+// classifyBatch fills inbound and outcomes, up to the first replay that must be held.
+func (in *intake) classifyBatch(batch []link.Delivery) (held *classify.Replay) {
 	table := in.session.table.Load()
 	in.classifier.Reset()
-	in.inbound, in.sorted = in.inbound[:0], in.sorted[:0]
+	in.inbound, in.outcomes = in.inbound[:0], in.outcomes[:0]
 	for i := range batch {
 		d := &batch[i]
 		verdict := in.classifier.Classify(table, &d.Message, d.SubscriptionIDs)
@@ -166,19 +170,19 @@ func (in *intake) sort(batch []link.Delivery) (held *classify.Replay) {
 			return verdict.Replay
 		}
 		routes := verdict.Routes
-		if in.marksRetainedOnlyOnSubscribe {
+		if in.repeatsRetained {
 			routes = in.session.retained.unseen(&d.Message, routes)
 		}
-		alreadyParked := i == 0 && d.Message.QoS > 0 && in.backlog.headParked
+		alreadyParked := i == 0 && d.Message.QoS > 0 && in.waiting.headParked
 		if verdict.Park && !alreadyParked {
 			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: verdict.ParkedRoutes, Park: outbox.ReasonPinnedReplay, Resent: d.Dup})
 		}
 		if len(routes) > 0 || verdict.Unmatched {
 			in.inbound = append(in.inbound, dispatch.Inbound{
-				Message: d.Message, Routes: routes, Park: unfit(d, len(routes)), Unmatched: verdict.Unmatched, Resent: d.Dup,
+				Message: d.Message, Routes: routes, Park: parkReason(d, len(routes)), Unmatched: verdict.Unmatched, Resent: d.Dup,
 			})
 		}
-		in.sorted = append(in.sorted, sorted{
+		in.outcomes = append(in.outcomes, outcome{
 			end: len(in.inbound), replay: verdict.Replay, marker: verdict.Marker,
 			unmatched: verdict.Unmatched, repeated: len(routes) < len(verdict.Routes),
 		})
@@ -186,8 +190,8 @@ func (in *intake) sort(batch []link.Delivery) (held *classify.Replay) {
 	return nil
 }
 
-// unfit is the dead-letter reason of a delivery that cannot take its routes.
-func unfit(d *link.Delivery, routes int) string {
+// parkReason is the dead-letter reason of a delivery that cannot take its routes.
+func parkReason(d *link.Delivery, routes int) string {
 	switch {
 	case routes == 0:
 		return ""
@@ -199,16 +203,16 @@ func unfit(d *link.Delivery, routes int) string {
 	return ""
 }
 
-// conclude accounts for the deliveries that were dealt with, and queues their acknowledgements.
-func (in *intake) conclude(taken []link.Delivery, receipt dispatch.Receipt) {
+// account counts the deliveries that were dealt with, and queues their acknowledgements.
+func (in *intake) account(taken []link.Delivery, receipt dispatch.Receipt) {
 	s := in.session
 	var routed, replays uint64
 	var eventful bool
 	in.acks = in.acks[:0]
 	for i := range taken {
-		result, message := &in.sorted[i], &taken[i].Message
+		result, message := &in.outcomes[i], &taken[i].Message
 		if message.QoS > 0 {
-			in.acks, in.backlog.headParked = append(in.acks, taken[i].Ack), false
+			in.acks, in.waiting.headParked = append(in.acks, taken[i].Ack), false
 		}
 		switch {
 		case result.unmatched:
@@ -228,16 +232,17 @@ func (in *intake) conclude(taken []link.Delivery, receipt dispatch.Receipt) {
 	s.counts.routed.Add(routed)
 	s.counts.replays.Add(replays)
 	if eventful {
-		s.tell(func(m *machine.Machine, now time.Time) { in.report(m, now, taken) })
+		s.notify(func(m *machine.Machine, now time.Time) { in.report(m, now, taken) })
 	}
-	// A receipt with no acknowledgement of its own can hold half of the next delivery.
-	if len(in.acks) > 0 || receipt.Accepted > 0 && len(taken) < len(in.sorted) {
+	// If a delivery's dead letter was written and its routes were refused, its later
+	// acknowledgement must wait for this receipt too.
+	if len(in.acks) > 0 || receipt.Accepted > 0 && len(taken) < len(in.outcomes) {
 		in.acker.add(receipt, in.acks)
 	}
 }
 
 func (in *intake) report(m *machine.Machine, now time.Time, taken []link.Delivery) {
-	for i, result := range in.sorted[:len(taken)] {
+	for i, result := range in.outcomes[:len(taken)] {
 		if result.replay != nil {
 			m.Replayed(now, result.replay)
 		} else if result.marker != "" && taken[i].Message.QoS > 0 {
@@ -250,10 +255,10 @@ func (in *intake) report(m *machine.Machine, now time.Time, taken []link.Deliver
 func (in *intake) hold(d *link.Delivery, replay *classify.Replay) {
 	s, pinned := in.session, d.Message.Clone()
 	in.discard()
-	s.tell(func(m *machine.Machine, _ time.Time) {
+	s.notify(func(m *machine.Machine, _ time.Time) {
 		m.Held(replay, pinned.Topic, slices.Clone(d.SubscriptionIDs))
 	})
-	time.AfterFunc(lastWordsTimeout, func() {
+	time.AfterFunc(unsubackTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.conn != nil && s.conn.intake == in {

@@ -46,9 +46,10 @@ func newBench(tb testing.TB, policy config.ReplayPolicy) *bench {
 	c.OnPinnedReplay = policy
 	s := &session{options: Options{Log: b, Sink: b}, logger: hclog.NewNullLogger(), machine: machine.New(c.forMachine(), machine.Options{})}
 	s.settings.Store(c)
+	s.unmatchedLog.limit.Interval = unmatchedLogInterval
 	var record ledger.Record
 	_ = record.Want(append(slices.Clone(c.routes), router.Route{Name: "old", Filter: "old/#", To: router.Local, QoS: 1}))
-	s.tell(func(m *machine.Machine, now time.Time) { m.Loaded(now, record, nil) })
+	s.notify(func(m *machine.Machine, now time.Time) { m.Loaded(now, record, nil) })
 	b.intake = newIntake(s, func(acks []link.Ack) error {
 		b.acked.Add(int64(len(acks)))
 		return nil

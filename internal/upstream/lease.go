@@ -19,31 +19,31 @@ func (s *session) currentGrant() *lease.Grant {
 func (s *session) acquire(ctx context.Context) {
 	s.acquiring.Go(func() {
 		if grant, err := s.keeper.Acquire(ctx); err == nil {
-			s.tell(func(*machine.Machine, time.Time) { s.own(grant) })
+			s.notify(func(*machine.Machine, time.Time) { s.beginTerm(grant) })
 		}
 	})
 }
 
-// own starts a term as the owner. The caller holds s.mu.
-func (s *session) own(grant *lease.Grant) {
+// beginTerm starts a term as the owner. The caller holds s.mu.
+func (s *session) beginTerm(grant *lease.Grant) {
 	if s.grant != grant {
-		s.disown(s.grant)
+		s.endTerm(s.grant)
 		s.grant, s.expiresAt = grant, time.Time{}
 		s.watching.Go(func() {
 			<-grant.Lost()
-			s.tell(func(*machine.Machine, time.Time) {
+			s.notify(func(*machine.Machine, time.Time) {
 				if s.grant == grant {
 					s.lapsedToken.Store(grant.Token())
 				}
-				s.disown(grant)
+				s.endTerm(grant)
 			})
 		})
 	}
 	s.machine.Acquired()
 }
 
-// disown ends a term, and drops its connection with nothing more written. The caller holds s.mu.
-func (s *session) disown(grant *lease.Grant) {
+// endTerm ends a term, and drops its connection with nothing more written. The caller holds s.mu.
+func (s *session) endTerm(grant *lease.Grant) {
 	if grant == nil || s.grant != grant {
 		return
 	}
@@ -59,14 +59,14 @@ func (s *session) disown(grant *lease.Grant) {
 func (s *session) noteFenced(grant *lease.Grant, err error) {
 	if errors.Is(err, lease.ErrLost) {
 		grant.Abandon()
-		s.tell(func(*machine.Machine, time.Time) { s.disown(grant) })
+		s.notify(func(*machine.Machine, time.Time) { s.endTerm(grant) })
 	}
 }
 
 func (s *session) giveUpLease(release bool) {
 	s.mu.Lock()
 	grant := s.grant
-	s.disown(grant)
+	s.endTerm(grant)
 	s.mu.Unlock()
 	switch {
 	case grant == nil:

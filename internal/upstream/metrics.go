@@ -23,7 +23,7 @@ var (
 	unmatchedDesc    = describe("mqtt_router_unmatched_dropped_total", "Deliveries that matched no route and nothing in the ledger.")
 	discardedDesc    = describe("session_discarded_total", "Deliveries discarded unacknowledged for want of room.")
 	repeatedDesc     = describe("session_repeated_retained_total", "Unchanged retained messages that an MQTT 3.1.1 broker sent again, and a route was spared.")
-	inHandDesc       = describe("session_unacknowledged_messages", "Deliveries handled, whose acknowledgement waits for ack_after.")
+	unackedDesc      = describe("session_unacknowledged_messages", "Deliveries handled, whose acknowledgement waits for ack_after.")
 	waitingDesc      = describe("session_waiting_bytes", "Deliveries kept in memory until there is room for them.")
 	leaseHeldDesc    = describe("lease_held", "1 while this process holds the session's lease.")
 	leaseOwnerDesc   = describe("lease_owner_present", "1 while any process holds the session's lease.")
@@ -33,7 +33,7 @@ var (
 func (*Sessions) Describe(descriptions chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		stateDesc, filtersDesc, connectionsDesc, dialFailuresDesc, lostDesc, timeoutsDesc, receivedDesc, replaysDesc,
-		unmatchedDesc, discardedDesc, repeatedDesc, inHandDesc, waitingDesc, leaseHeldDesc, leaseOwnerDesc,
+		unmatchedDesc, discardedDesc, repeatedDesc, unackedDesc, waitingDesc, leaseHeldDesc, leaseOwnerDesc,
 	} {
 		descriptions <- desc
 	}
@@ -75,11 +75,11 @@ func (s *session) collect(metrics chan<- prometheus.Metric) {
 	} {
 		metrics <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), s.name)
 	}
-	var inHand int64
+	var unacked int64
 	if conn != nil && conn.intake != nil {
-		inHand = conn.intake.acker.inHand.Load()
+		unacked = conn.intake.acker.unacked.Load()
 	}
-	gauge(inHandDesc, inHand)
+	gauge(unackedDesc, unacked)
 	gauge(waitingDesc, s.counts.waitingBytes.Load())
 	if s.keeper != nil {
 		held := s.keeper.Status()

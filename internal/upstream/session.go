@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"holdfast/durability"
 	"holdfast/internal/config"
@@ -99,15 +100,18 @@ type session struct {
 	keeper   *lease.Keeper // nil unless exclusive
 	outbox   *outbox.Outbox
 
+	// settings and table are replaced under mu, and each is read alone without it.
 	settings atomic.Pointer[settings]
 	table    atomic.Pointer[classify.Table]
 	counts   counts
 	// lapsedToken is that of the last term that ended without being given up.
 	lapsedToken atomic.Uint64
-	// These belong to the current connection's intake.
+	// These belong to the current connection's intake, and between connections to the driver.
 	retained     retainedFilter
 	unmatchedLog unmatchedLog
 
+	// mu guards the fields down to expiresAt, and is never held across I/O. Only
+	// the driver changes conn, so it alone may read it without mu.
 	mu      sync.Mutex
 	machine *machine.Machine
 	grant   *lease.Grant
@@ -126,7 +130,7 @@ type session struct {
 	stopped   chan struct{}
 }
 
-// counts are updated once per batch.
+// counts are updated once per batch. No two of them are consistent with each other.
 type counts struct {
 	routed, unmatched, replays, discarded, repeatedRetained atomic.Uint64
 	waitingBytes                                            atomic.Int64
@@ -136,8 +140,9 @@ func startSession(options Options, c *settings) (*session, error) {
 	s := &session{
 		options: options, name: c.Name, identity: identityOf(c.Session), logger: options.Logger.With("session", c.Name),
 		ledger: ledger.New(options.Store), outbox: options.Sink.Outbox(c.Name),
-		machine:   machine.New(c.forMachine(), machine.Options{Jitter: jitter, NoncePrefix: rand.Text()}),
-		interrupt: func() {}, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		machine:      machine.New(c.forMachine(), machine.Options{Jitter: jitter, NoncePrefix: rand.Text()}),
+		unmatchedLog: unmatchedLog{limit: rate.Sometimes{Interval: unmatchedLogInterval}},
+		interrupt:    func() {}, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	s.settings.Store(c)
 	if c.Mode == config.Exclusive {
@@ -164,16 +169,16 @@ func (s *session) stop() {
 	<-s.stopped
 }
 
-// tell reports an event to the machine, from any goroutine.
-func (s *session) tell(event func(m *machine.Machine, now time.Time)) {
+// notify reports an event to the machine, from any goroutine.
+func (s *session) notify(event func(m *machine.Machine, now time.Time)) {
 	s.mu.Lock()
 	event(s.machine, time.Now())
 	s.table.Store(s.machine.Table())
 	s.mu.Unlock()
-	s.nudge()
+	s.signal()
 }
 
-func (s *session) nudge() {
+func (s *session) signal() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
@@ -187,7 +192,7 @@ func (s *session) update(next *settings) {
 			s.logger.Error("lease_ttl stays as it was", "error", err)
 		}
 	}
-	s.tell(func(m *machine.Machine, _ time.Time) {
+	s.notify(func(m *machine.Machine, _ time.Time) {
 		before := s.settings.Swap(next)
 		m.Configure(next.forMachine())
 		if needsReconnect(before.Session, next.Session) {

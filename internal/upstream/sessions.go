@@ -97,7 +97,7 @@ func (all *Sessions) RereadLedger(ctx context.Context) {
 	defer cancel()
 	sessions := all.list()
 	for _, s := range sessions {
-		s.tell(func(m *machine.Machine, _ time.Time) { m.Reread() })
+		s.notify(func(m *machine.Machine, _ time.Time) { m.Reread() })
 	}
 	for slices.ContainsFunc(sessions, (*session).rereading) && ctx.Err() == nil {
 		time.Sleep(taskPollInterval)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"holdfast/internal/api"
 	"holdfast/internal/upstream/machine"
@@ -130,16 +131,16 @@ func (s *session) announce() {
 
 // unmatchedLog names the topics of unmatched deliveries without flooding the log.
 type unmatchedLog struct {
-	last    time.Time
-	skipped int
+	limit rate.Sometimes
+	// unlogged counts the deliveries since the last line.
+	unlogged int
 }
 
 func (l *unmatchedLog) note(logger hclog.Logger, topic string) {
-	if !l.last.IsZero() && time.Since(l.last) < unmatchedLogInterval {
-		l.skipped++
-		return
-	}
-	logger.Warn("an unmatched delivery: no route and nothing in the ledger matches it; a copy is in the dead letters",
-		"topic", strconv.Quote(topic[:min(len(topic), maxLoggedTopicBytes)]), "not_logged_since_last", l.skipped, "runbook", "runbooks/session-reset.md")
-	l.last, l.skipped = time.Now(), 0
+	l.unlogged++
+	l.limit.Do(func() {
+		logger.Warn("an unmatched delivery: no route and nothing in the ledger matches it; a copy is in the dead letters",
+			"topic", strconv.Quote(topic[:min(len(topic), maxLoggedTopicBytes)]), "not_logged_since_last", l.unlogged-1, "runbook", "runbooks/session-reset.md")
+		l.unlogged = 0
+	})
 }

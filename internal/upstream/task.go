@@ -65,9 +65,9 @@ func (s *session) runTask(ctx context.Context, t *machine.Task) error {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
-			s.tell(func(m *machine.Machine, _ time.Time) { m.Cancel(t, ctx.Err()) })
+			s.notify(func(m *machine.Machine, _ time.Time) { m.Cancel(t, ctx.Err()) })
 		case <-s.stopped:
-			s.tell(func(m *machine.Machine, _ time.Time) { m.Cancel(t, errStopping) })
+			s.notify(func(m *machine.Machine, _ time.Time) { m.Cancel(t, errStopping) })
 		}
 		s.mu.Lock()
 		done := t.Done
@@ -95,9 +95,9 @@ func (s *session) beginTask(ctx context.Context, t *machine.Task) (err error) {
 			return err
 		}
 	}
-	s.tell(func(m *machine.Machine, now time.Time) {
+	s.notify(func(m *machine.Machine, now time.Time) {
 		if grant != nil {
-			s.own(grant)
+			s.beginTerm(grant)
 		}
 		if err = m.Begin(now, t); err == nil {
 			s.task = t

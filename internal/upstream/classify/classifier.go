@@ -83,9 +83,9 @@ func (c *Classifier) combine(t *Table, m *router.Message, byTopic bool) (v Verdi
 		if !filter.Removed || mayBeLive && t.policy == Pass {
 			continue
 		}
-		stranded := c.takeStandIns(t, filter, m.Topic, start)
+		uncovered := c.addCoveringRoutes(t, filter, m.Topic, start)
 		unrouted := len(filter.Routes) == 0
-		if len(stranded) == 0 && !unrouted {
+		if len(uncovered) == 0 && !unrouted {
 			continue
 		}
 		isReplay := m.QoS > 0 && t.policy != Pass
@@ -96,9 +96,9 @@ func (c *Classifier) combine(t *Table, m *router.Message, byTopic bool) (v Verdi
 			v.Replay.Filters = append(v.Replay.Filters, filter.Filter)
 		}
 		if isReplay && (unrouted || t.policy == Park) {
-			v.Park, v.ParkedRoutes = true, append(v.ParkedRoutes, stranded...)
+			v.Park, v.ParkedRoutes = true, append(v.ParkedRoutes, uncovered...)
 		} else {
-			c.addOnce(start, stranded...)
+			c.addOnce(start, uncovered...)
 		}
 	}
 	if v.Replay != nil && v.Replay.Held {
@@ -109,17 +109,17 @@ func (c *Classifier) combine(t *Table, m *router.Message, byTopic bool) (v Verdi
 	return v
 }
 
-// takeStandIns adds the wanted routes that replace a removed filter's own, and
+// addCoveringRoutes adds the wanted routes that cover a removed filter's own, and
 // returns the recorded routes that have none.
-func (c *Classifier) takeStandIns(t *Table, removed *Filter, topic string, start int) (stranded []router.Route) {
+func (c *Classifier) addCoveringRoutes(t *Table, removed *Filter, topic string, start int) (uncovered []router.Route) {
 	for _, recorded := range removed.Routes {
-		if wanted, ok := t.standIn(recorded, topic); ok {
+		if wanted, ok := t.coveringRoute(recorded, topic); ok {
 			c.addOnce(start, wanted)
 		} else {
-			stranded = append(stranded, recorded)
+			uncovered = append(uncovered, recorded)
 		}
 	}
-	return stranded
+	return uncovered
 }
 
 func (c *Classifier) addOnce(start int, routes ...router.Route) {

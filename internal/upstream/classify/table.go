@@ -33,7 +33,7 @@ type Filter struct {
 	Routes  []router.Route
 	Removed bool
 	// Leaving marks a filter that works as before until its removal is recorded,
-	// but whose routes stand in for no other.
+	// but whose routes cover no removed filter's.
 	Leaving bool
 	// Barrier marks a filter that exists only to bring markers back.
 	Barrier bool
@@ -100,8 +100,8 @@ func (t *Table) match(found []*Filter, topic string) []*Filter {
 	return found
 }
 
-// standIn finds a wanted route that does with the topic what a recorded one did.
-func (t *Table) standIn(recorded router.Route, topic string) (route router.Route, found bool) {
+// coveringRoute finds a wanted route that does with the topic what a recorded one did.
+func (t *Table) coveringRoute(recorded router.Route, topic string) (route router.Route, found bool) {
 	t.byTopic.Match(topic, func(filters *[]*Filter) bool {
 		for _, filter := range *filters {
 			for _, wanted := range filter.Routes {

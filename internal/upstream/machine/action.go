@@ -61,7 +61,7 @@ type SendMarker struct{ Topic, Nonce string }
 // Probe makes a round trip to the broker, which begins no earlier than At. Result: Probed.
 type Probe struct{ At time.Time }
 
-// Hangup acknowledges what is in hand, then disconnects. Result: Disconnected.
+// Hangup acknowledges what was dispatched, then disconnects. Result: Disconnected.
 type Hangup struct{}
 
 // AbandonOutbox moves the outbox to the dead letters. Result: OutboxAbandoned.

@@ -21,8 +21,8 @@ type Facts struct {
 	Identifiers bool
 }
 
-// link is what outlives a connection.
-type link struct {
+// redial is the back-off between connections.
+type redial struct {
 	failures int
 	dialAt   time.Time
 	err      error
@@ -46,7 +46,7 @@ func (m *Machine) live() bool { return m.conn != nil && m.conn.serving && !m.con
 
 // Reconnect ends the present connection in good order, and dials at once.
 func (m *Machine) Reconnect() {
-	m.link.failures, m.link.dialAt = 0, time.Time{}
+	m.redial.failures, m.redial.dialAt = 0, time.Time{}
 	if m.conn != nil {
 		m.conn.closing = true
 	}
@@ -57,9 +57,9 @@ func (m *Machine) connect(now time.Time) Action {
 	case m.conn != nil && !m.conn.serving:
 		m.conn.serving = true
 		return Serve{}
-	case m.conn != nil || !m.book.loaded || m.book.moved != nil || m.task.keepsOffline():
+	case m.conn != nil || !m.cache.loaded || m.cache.moved != nil || m.task.keepsOffline():
 		return nil
-	case !m.due(m.link.dialAt, now):
+	case !m.due(m.redial.dialAt, now):
 		return nil
 	}
 	return Dial{CleanStart: m.settings.Ephemeral || m.task.in(ending) || m.task.in(cleaning)}
@@ -72,9 +72,9 @@ func (m *Machine) DialFailed(now time.Time, err error) {
 }
 
 func (m *Machine) backOff(now time.Time, err error) {
-	m.link.err = err
-	m.link.dialAt = now.Add(m.options.Jitter(doubled(firstRedialDelay, m.link.failures, maxRedialDelay)))
-	m.link.failures++
+	m.redial.err = err
+	m.redial.dialAt = now.Add(m.options.Jitter(doubled(firstRedialDelay, m.redial.failures, maxRedialDelay)))
+	m.redial.failures++
 }
 
 func doubled(first time.Duration, times int, limit time.Duration) time.Duration {
@@ -85,20 +85,20 @@ func doubled(first time.Duration, times int, limit time.Duration) time.Duration 
 // session that the ledger knows of.
 func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost bool) {
 	m.counters.Connections++
-	m.link.err, m.table = nil, nil
+	m.redial.err, m.table = nil, nil
 	m.conn = &connection{
 		Facts: facts, number: m.counters.Connections, since: now, closing: m.standby(),
 		granted: map[string]Subscription{}, unsubscribed: map[string]bool{},
 	}
 	m.subscribing.retryNow()
 	m.unsubscribing.retryNow()
-	b, cleaned := &m.book, m.link.cleaned
-	m.link.cleaned = dial.CleanStart
+	b, cleaned := &m.cache, m.redial.cleaned
+	m.redial.cleaned = dial.CleanStart
 	switch {
 	case m.standby():
 	case dial.CleanStart:
-		b.forgetEdits()
-		b.empty, b.create = true, !b.found
+		b.discardEdits()
+		b.cleared, b.create = true, !b.found
 		m.cleanStarted(now)
 	case b.found && !facts.SessionPresent && !cleaned:
 		m.counters.SessionsLost++
@@ -111,7 +111,7 @@ func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost 
 		m.halt = &halt{reason: ReasonBaselineRequired}
 		m.finishTask(ErrNoBaseline)
 	default:
-		b.create, b.stale = true, true
+		b.create, b.dirty = true, true
 	}
 	return false
 }
@@ -119,7 +119,7 @@ func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost 
 // Disconnected reports that the connection is over, after Hangup or by itself.
 func (m *Machine) Disconnected(now time.Time, err error) {
 	if now.Sub(m.conn.since) >= stableAfter {
-		m.link.failures = 0
+		m.redial.failures = 0
 	}
 	if !m.conn.closing {
 		m.backOff(now, err)

@@ -17,68 +17,68 @@ const (
 	firstRefusalCode = 0x80
 )
 
-// failure is why a request for one filter has to be repeated.
-type failure struct {
+// failedRequest is why a request for one filter has to be repeated.
+type failedRequest struct {
 	reason, problem string
 	refusals        int
 	retryAt         time.Time
-	// cuts counts the connections that ended before the answer came.
-	cuts int
+	// unanswered counts the connections that ended before the answer came.
+	unanswered int
 }
 
-type failures map[string]*failure
+type failedRequests map[string]*failedRequest
 
-func (f failures) of(filter string) *failure {
+func (f failedRequests) of(filter string) *failedRequest {
 	if f[filter] == nil {
-		f[filter] = &failure{}
+		f[filter] = &failedRequest{}
 	}
 	return f[filter]
 }
 
-func (f failures) retryNow() {
+func (f failedRequests) retryNow() {
 	for _, failed := range f {
 		failed.retryAt = time.Time{}
 	}
 }
 
-func (f *failure) refuse(now time.Time, reason, problem string) {
-	f.reason, f.problem, f.cuts = reason, problem, 0
+func (f *failedRequest) refuse(now time.Time, reason, problem string) {
+	f.reason, f.problem, f.unanswered = reason, problem, 0
 	f.retryAt = now.Add(doubled(firstRetryDelay, f.refusals, maxRetryDelay))
 	f.refusals++
 }
 
-func (f *failure) cut(reason, packet string, err error) {
+func (f *failedRequest) noAnswer(reason, packet string, err error) {
 	f.reason, f.problem = reason, fmt.Sprintf("%s got no answer: %v", packet, err)
-	f.cuts++
+	f.unanswered++
 }
 
-// suspect means that the broker may be hanging up on this very request.
-func (f *failure) suspect() bool { return f != nil && f.cuts > 1 }
+// dropsConnection means that the broker may be hanging up on this very request.
+func (f *failedRequest) dropsConnection() bool { return f != nil && f.unanswered > 1 }
 
-// mayTry holds a suspect request back for longer on each new connection, so
-// that other traffic gets through in the meantime.
-func (m *Machine) mayTry(f *failure, now time.Time) bool {
-	if f.suspect() && !m.due(m.conn.since.Add(doubled(firstRetryDelay, f.cuts-2, maxRetryDelay)), now) {
+// mayRetry reports whether a request's back-off is over. One that seems to drop the
+// connection waits longer on each new one, so that other traffic gets through first.
+func (m *Machine) mayRetry(f *failedRequest, now time.Time) bool {
+	if f.dropsConnection() && !m.due(m.conn.since.Add(doubled(firstRetryDelay, f.unanswered-2, maxRetryDelay)), now) {
 		return false
 	}
 	return f == nil || m.due(f.retryAt, now)
 }
 
-// batch picks the filters to send now. Suspects go last, and one at a time, so
-// that the innocent are cleared.
-func (m *Machine) batch(owed []string, failed failures, now time.Time) (filters []string) {
-	var suspect []string
+// nextRequests picks the filters to send now. Those that seem to drop the connection
+// go last and one at a time, which shows which of them really does.
+func (m *Machine) nextRequests(owed []string, failed failedRequests, now time.Time) (filters []string) {
+	var isolated []string
 	for _, filter := range owed {
 		switch f := failed[filter]; {
-		case !m.mayTry(f, now):
-		case !f.suspect():
+		case !m.mayRetry(f, now):
+		case !f.dropsConnection():
 			filters = append(filters, filter)
-		case suspect == nil:
-			suspect = []string{filter}
+		case isolated == nil:
+			isolated = []string{filter}
 		}
 	}
 	if filters == nil {
-		return suspect
+		return isolated
 	}
 	return filters
 }
@@ -105,12 +105,12 @@ func (m *Machine) needs(f *ledger.Filter) bool {
 	return f.Wanted() && m.wanted[f.Filter] != nil || f.Barrier && f.Filter == m.barrierInUse()
 }
 
-// unsubscribedFilters are needed and not granted on this connection. Every
+// owedSubscribes are needed and not granted on this connection. Every
 // connection subscribes anew, because a broker can lose filters and still
 // report Session Present.
-func (m *Machine) unsubscribedFilters() (owed []string) {
-	for i := range m.book.record.Filters {
-		if f := &m.book.record.Filters[i]; m.needs(f) && m.conn.granted[f.Filter] != m.subscription(f) {
+func (m *Machine) owedSubscribes() (owed []string) {
+	for i := range m.cache.record.Filters {
+		if f := &m.cache.record.Filters[i]; m.needs(f) && m.conn.granted[f.Filter] != m.subscription(f) {
 			owed = append(owed, f.Filter)
 		}
 	}
@@ -118,13 +118,13 @@ func (m *Machine) unsubscribedFilters() (owed []string) {
 }
 
 func (m *Machine) subscribe(now time.Time) Action {
-	if !m.live() || m.book.empty {
+	if !m.live() || m.cache.cleared {
 		return nil
 	}
 	var action Subscribe
-	for _, filter := range m.batch(m.unsubscribedFilters(), m.subscribing, now) {
+	for _, filter := range m.nextRequests(m.owedSubscribes(), m.subscribing, now) {
 		delete(m.conn.unsubscribed, filter)
-		action.Subscriptions = append(action.Subscriptions, m.subscription(m.book.record.Find(filter)))
+		action.Subscriptions = append(action.Subscriptions, m.subscription(m.cache.record.Find(filter)))
 	}
 	if action.Subscriptions == nil {
 		return nil
@@ -134,7 +134,7 @@ func (m *Machine) subscribe(now time.Time) Action {
 
 func (m *Machine) markWanted(filter string, state ledger.State) {
 	if m.wanted[filter] != nil {
-		m.book.mark(filter, state)
+		m.cache.mark(filter, state)
 	}
 }
 
@@ -144,7 +144,7 @@ func (m *Machine) Subscribed(now time.Time, action Subscribe, answers []Answer) 
 		delete(m.conn.granted, s.Filter)
 		switch answer := answers[i]; {
 		case answer.Err != nil:
-			m.subscribing.of(s.Filter).cut(ReasonFilterRefused, "SUBSCRIBE", answer.Err)
+			m.subscribing.of(s.Filter).noAnswer(ReasonFilterRefused, "SUBSCRIBE", answer.Err)
 		case answer.Code >= firstRefusalCode:
 			m.subscribing.of(s.Filter).refuse(now, ReasonFilterRefused, fmt.Sprintf("the broker refused it: %v", mqtt.Reason(answer.Code)))
 			m.markWanted(s.Filter, ledger.Pending)
@@ -159,12 +159,12 @@ func (m *Machine) Subscribed(now time.Time, action Subscribe, answers []Answer) 
 	}
 }
 
-// lingering lists the removed filters that this connection has not unsubscribed.
+// owedUnsubscribes lists the removed filters that this connection has not unsubscribed.
 // That includes tombstones, because a broker that crashes can bring a filter
 // back from an old snapshot.
-func (m *Machine) lingering() (owed []string) {
-	for i := range m.book.record.Filters {
-		f := &m.book.record.Filters[i]
+func (m *Machine) owedUnsubscribes() (owed []string) {
+	for i := range m.cache.record.Filters {
+		f := &m.cache.record.Filters[i]
 		if !f.Wanted() && m.wanted[f.Filter] == nil && !m.needs(f) && !m.conn.unsubscribed[f.Filter] {
 			owed = append(owed, f.Filter)
 		}
@@ -173,10 +173,10 @@ func (m *Machine) lingering() (owed []string) {
 }
 
 func (m *Machine) unsubscribe(now time.Time) Action {
-	if !m.live() || m.book.empty {
+	if !m.live() || m.cache.cleared {
 		return nil
 	}
-	filters := m.batch(m.lingering(), m.unsubscribing, now)
+	filters := m.nextRequests(m.owedUnsubscribes(), m.unsubscribing, now)
 	if filters == nil {
 		return nil
 	}
@@ -192,10 +192,10 @@ func (m *Machine) Unsubscribed(now time.Time, action Unsubscribe, answers []Answ
 	for i, filter := range action.Filters {
 		answer := answers[i]
 		if answer.Err != nil {
-			m.unsubscribing.of(filter).cut(ReasonUnsubscribeFailed, "UNSUBSCRIBE", answer.Err)
+			m.unsubscribing.of(filter).noAnswer(ReasonUnsubscribeFailed, "UNSUBSCRIBE", answer.Err)
 			continue
 		}
-		m.book.codes[filter], m.book.stale = answer.Code, true
+		m.cache.codes[filter], m.cache.dirty = answer.Code, true
 		if answer.Code >= firstRefusalCode {
 			m.unsubscribing.of(filter).refuse(now, ReasonUnsubscribeFailed, fmt.Sprintf("the broker refused UNSUBSCRIBE: %v", mqtt.Reason(answer.Code)))
 			continue
@@ -216,7 +216,7 @@ func (m *Machine) Table() *classify.Table {
 }
 
 func (m *Machine) tableFilters() (filters []classify.Filter) {
-	for _, f := range m.book.record.Filters {
+	for _, f := range m.cache.record.Filters {
 		entry := classify.Filter{Filter: f.Filter, ID: f.SubscriptionID, Routes: m.wanted[f.Filter]}
 		if entry.Routes == nil {
 			// Until the store takes the change, a filter that this connection
@@ -227,7 +227,7 @@ func (m *Machine) tableFilters() (filters []classify.Filter) {
 		filters = append(filters, entry)
 	}
 	for filter, routes := range m.wanted {
-		if m.book.record.Find(filter) == nil {
+		if m.cache.record.Find(filter) == nil {
 			filters = append(filters, classify.Filter{Filter: filter, Routes: routes})
 		}
 	}

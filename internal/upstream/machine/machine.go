@@ -56,15 +56,16 @@ type Counters struct{ Connections, DialFailures, SessionsLost, ReconcileTimeouts
 type Machine struct {
 	options  Options
 	settings Settings
-	wanted   map[string][]router.Route
-	table    *classify.Table // nil when out of date
+	// wanted is routes() by filter.
+	wanted map[string][]router.Route
+	table  *classify.Table // nil when out of date
 
 	owner, acquiring bool
-	book             book
-	link             link
+	cache            ledgerCache
+	redial           redial
 	conn             *connection
 	// Failed requests by filter, which outlive the connection.
-	subscribing, unsubscribing failures
+	subscribing, unsubscribing failedRequests
 	migration                  migration
 	barrier                    barrier
 	traffic                    Traffic
@@ -78,9 +79,9 @@ type Machine struct {
 
 // New returns a session that has read nothing yet.
 func New(settings Settings, options Options) *Machine {
-	m := &Machine{options: options, subscribing: failures{}, unsubscribing: failures{}}
+	m := &Machine{options: options, subscribing: failedRequests{}, unsubscribing: failedRequests{}}
 	m.migration.unsubscribedOn = map[string]uint64{}
-	m.book.forgetEdits()
+	m.cache.discardEdits()
 	m.Configure(settings)
 	return m
 }
@@ -88,8 +89,8 @@ func New(settings Settings, options Options) *Machine {
 // Configure applies a reload. The mode must stay the same.
 func (m *Machine) Configure(settings Settings) {
 	m.settings = settings
-	m.rewant()
-	m.reconsiderHalt()
+	m.updateWanted()
+	m.recheckHalt()
 }
 
 // routes are the wanted routes: none while a task winds the session down.
@@ -100,8 +101,8 @@ func (m *Machine) routes() []router.Route {
 	return m.settings.Routes
 }
 
-// rewant forgets the progress of each filter that has changed sides.
-func (m *Machine) rewant() {
+// updateWanted forgets the progress of each filter that has changed sides.
+func (m *Machine) updateWanted() {
 	before := m.wanted
 	m.wanted = map[string][]router.Route{}
 	for _, route := range m.routes() {
@@ -113,11 +114,11 @@ func (m *Machine) rewant() {
 				delete(m.subscribing, filter)
 				delete(m.unsubscribing, filter)
 				delete(m.migration.unsubscribedOn, filter)
-				delete(m.book.states, filter)
+				delete(m.cache.states, filter)
 			}
 		}
 	}
-	m.table, m.book.stale = nil, true
+	m.table, m.cache.dirty = nil, true
 }
 
 // Acquired reports that this process now holds the lease. The previous owner
@@ -125,8 +126,8 @@ func (m *Machine) rewant() {
 func (m *Machine) Acquired() {
 	m.acquiring = false
 	if !m.owner {
-		m.owner, m.book.loaded, m.book.loadAt = true, false, time.Time{}
-		m.link.dialAt = time.Time{}
+		m.owner, m.cache.loaded, m.cache.loadAt = true, false, time.Time{}
+		m.redial.dialAt = time.Time{}
 	}
 }
 
@@ -134,7 +135,7 @@ func (m *Machine) Acquired() {
 // since another owner may act on it.
 func (m *Machine) LeaseLost() {
 	m.owner = false
-	m.book.forgetEdits()
+	m.cache.discardEdits()
 	clear(m.migration.unsubscribedOn)
 	m.Reconnect()
 	m.finishTask(errLeaseLost)
@@ -184,8 +185,8 @@ func (m *Machine) due(at, now time.Time) bool {
 	return false
 }
 
-// again is the action of a step that has changed what the other steps see.
-func again(now time.Time) Action { return Wait{now} }
+// runAgain is the action of a step that has changed what the other steps see.
+func runAgain(now time.Time) Action { return Wait{now} }
 
 func (m *Machine) acquire(time.Time) Action {
 	if m.acquiring {

@@ -42,11 +42,11 @@ type halt struct {
 }
 
 func (m *Machine) noteUnsubscribed(filter string) {
-	f := m.book.record.Find(filter)
+	f := m.cache.record.Find(filter)
 	switch {
 	case f == nil || f.State != ledger.Retiring || m.wanted[filter] != nil:
 	case m.settings.Ephemeral:
-		m.book.mark(filter, ledger.Retired)
+		m.cache.mark(filter, ledger.Retired)
 	case m.migration.unsubscribedOn[filter] == 0:
 		m.migration.unsubscribedOn[filter] = m.conn.number
 	}
@@ -85,21 +85,21 @@ func (m *Machine) watch(now time.Time, filters []string) Action {
 	} else if g.window == nil || !slices.Equal(g.window.filters, filters) {
 		g.window = m.openWindow(now)
 		g.window.filters = filters
-		return again(now)
+		return runAgain(now)
 	}
 	expired := m.due(g.deadline, now)
 	if g.window != nil && m.passed(g.window, now) && (!expired || g.window.proven || !m.end(g.window).After(g.deadline)) {
 		for _, filter := range filters {
-			m.book.mark(filter, ledger.Retired)
+			m.cache.mark(filter, ledger.Retired)
 			delete(g.unsubscribedOn, filter)
 		}
 		g.window = nil
-		return again(now)
+		return runAgain(now)
 	}
 	if expired { // Fail closed: the filters stay retiring, and the next attempt starts from nothing.
 		m.counters.ReconcileTimeouts++
 		g.window, g.deadline, g.timedOut = nil, time.Time{}, true
-		return again(now)
+		return runAgain(now)
 	}
 	return nil
 }
@@ -122,9 +122,9 @@ func (m *Machine) Replayed(now time.Time, replay *classify.Replay) {
 // reopen takes back the retirement of filters that a late replay has disproved.
 func (m *Machine) reopen(filters []string) {
 	for _, filter := range filters {
-		f := m.book.record.Find(filter)
-		if f != nil && m.wanted[filter] == nil && (f.State == ledger.Retired || m.book.states[filter] == ledger.Retired) {
-			m.book.mark(filter, ledger.Retiring)
+		f := m.cache.record.Find(filter)
+		if f != nil && m.wanted[filter] == nil && (f.State == ledger.Retired || m.cache.states[filter] == ledger.Retired) {
+			m.cache.mark(filter, ledger.Retiring)
 			if m.conn != nil {
 				delete(m.conn.unsubscribed, filter)
 			}
@@ -138,7 +138,7 @@ func (m *Machine) Held(replay *classify.Replay, topic string, ids []uint32) {
 	m.reopen(replay.Filters)
 	m.halt = &halt{reason: ReasonMigrationRequired, filters: replay.Filters, topic: topic, ids: ids, mayBeLive: replay.MayBeLive}
 	// The reader may have judged by a table that was being replaced.
-	if m.reconsiderHalt(); m.halt != nil {
+	if m.recheckHalt(); m.halt != nil {
 		m.finishTask(ErrPinned)
 	}
 }
@@ -146,7 +146,7 @@ func (m *Machine) Held(replay *classify.Replay, topic string, ids []uint32) {
 // StoreDeleted follows a Loaded whose error will not pass by itself. A session
 // that has its record carries on; one without needs an operator's baseline.
 func (m *Machine) StoreDeleted(err error) {
-	if !m.settings.Ephemeral && !m.retired && !m.book.found && m.conn == nil {
+	if !m.settings.Ephemeral && !m.retired && !m.cache.found && m.conn == nil {
 		m.halt = &halt{reason: ReasonBaselineRequired, deleted: err}
 		m.finishTask(ErrNoBaseline)
 	}
@@ -163,18 +163,18 @@ func (m *Machine) guardCleanStart(record ledger.Record, err error) {
 	}
 }
 
-// reconsiderHalt ends the terminal state once its cause is gone.
-func (m *Machine) reconsiderHalt() {
+// recheckHalt ends the terminal state once its cause is gone.
+func (m *Machine) recheckHalt() {
 	h := m.halt
 	switch {
 	case h == nil || h.wouldDiscard:
 		return
 	case h.deleted != nil:
-		if m.book.loadErr != nil {
+		if m.cache.loadErr != nil {
 			return
 		}
 	case h.reason == ReasonBaselineRequired:
-		if !m.book.found && m.book.moved == nil {
+		if !m.cache.found && m.cache.moved == nil {
 			return
 		}
 	default:
@@ -191,7 +191,7 @@ func (m *Machine) reconsiderHalt() {
 // retiredElsewhere reports whether another owner has finished the migration
 // that stopped this one, which can then be its standby.
 func (m *Machine) retiredElsewhere(filters []string) bool {
-	retired := !slices.ContainsFunc(filters, func(filter string) bool { return m.book.record.Find(filter).State != ledger.Retired })
+	retired := !slices.ContainsFunc(filters, func(filter string) bool { return m.cache.record.Find(filter).State != ledger.Retired })
 	m.halt.recorded = m.halt.recorded || !retired
 	return retired && m.halt.recorded && m.standby()
 }

@@ -44,16 +44,16 @@ func (m *Machine) work(now time.Time) Action {
 
 // reconciled reports whether the ledger is up to date and every request has had its first try.
 func (m *Machine) reconciled() bool {
-	return m.live() && m.book.found && !m.unsaved() &&
-		!slices.ContainsFunc(m.unsubscribedFilters(), func(filter string) bool { return m.subscribing[filter] == nil }) &&
-		!slices.ContainsFunc(m.lingering(), func(filter string) bool { return m.unsubscribing[filter] == nil })
+	return m.live() && m.cache.found && !m.unsaved() &&
+		!slices.ContainsFunc(m.owedSubscribes(), func(filter string) bool { return m.subscribing[filter] == nil }) &&
+		!slices.ContainsFunc(m.owedUnsubscribes(), func(filter string) bool { return m.unsubscribing[filter] == nil })
 }
 
-func (m *Machine) migrated() bool { return len(m.book.record.InState(ledger.Retiring)) == 0 }
+func (m *Machine) migrated() bool { return len(m.cache.record.InState(ledger.Retiring)) == 0 }
 
 // removing reports whether a retiring filter can still be expected to retire.
 func (m *Machine) removing() bool {
-	return slices.ContainsFunc(m.book.record.InState(ledger.Retiring), func(filter string) bool {
+	return slices.ContainsFunc(m.cache.record.InState(ledger.Retiring), func(filter string) bool {
 		return m.unsubscribing[filter] == nil || m.unsubscribing[filter].refusals == 0
 	})
 }
@@ -125,7 +125,7 @@ func (m *Machine) cleanStarted(now time.Time) {
 	clear(m.migration.unsubscribedOn)
 	clear(m.unsubscribing)
 	if m.settings.Ephemeral {
-		m.book.record = ledger.Record{}
+		m.cache.record = ledger.Record{}
 		return
 	}
 	m.conn.closing = true
@@ -184,9 +184,9 @@ func (m *Machine) afterOutbox(now time.Time) {
 // Removed reports the result of Remove.
 func (m *Machine) Removed(err error) {
 	if err == nil {
-		m.retired, m.book.record, m.book.found = true, ledger.Record{}, false
-		m.book.forgetEdits()
-		m.rewant()
+		m.retired, m.cache.record, m.cache.found = true, ledger.Record{}, false
+		m.cache.discardEdits()
+		m.updateWanted()
 	}
 	m.finishTask(err)
 }

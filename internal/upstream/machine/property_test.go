@@ -61,7 +61,7 @@ func events(w *world) map[string]func(*rapid.T) {
 			when(!w.connected && rarely(t), w.loseSession)
 		},
 		"old snapshot": func(t *rapid.T) { // a crashed broker brings a removed filter back
-			if w.record != nil && w.session && !w.connected && !w.m.book.empty && w.m.task == nil {
+			if w.record != nil && w.session && !w.connected && !w.m.cache.cleared && w.m.task == nil {
 				if f := w.record.Find(rapid.SampledFrom(filters).Draw(t, "filter")); f != nil && f.State == ledger.Retired {
 					w.subscriptions[f.Filter] = 0
 					when(w.identifiers, func() { w.subscriptions[f.Filter] = f.SubscriptionID })

@@ -56,7 +56,7 @@ func (m *Machine) State() (string, api.Level) {
 		return StateReconciling, api.LevelConnected
 	case m.migration.window != nil:
 		return StateVerifying, api.LevelSubscribed
-	case !m.book.found || m.unsaved() || !m.migrated() || m.tombstonesOwed() || m.task != nil && m.task.Kind != Verify:
+	case !m.cache.found || m.unsaved() || !m.migrated() || m.tombstonesOwed() || m.task != nil && m.task.Kind != Verify:
 		return StateReconciling, api.LevelSubscribed
 	}
 	return StateFull, api.LevelFull
@@ -64,7 +64,7 @@ func (m *Machine) State() (string, api.Level) {
 
 func (m *Machine) subscribed() bool {
 	for filter := range m.wanted {
-		if f := m.book.record.Find(filter); f == nil || m.conn.granted[filter] != m.subscription(f) {
+		if f := m.cache.record.Find(filter); f == nil || m.conn.granted[filter] != m.subscription(f) {
 			return false
 		}
 	}
@@ -74,8 +74,8 @@ func (m *Machine) subscribed() bool {
 // tombstonesOwed reports whether a retired filter still awaits its first
 // UNSUBSCRIBE on this connection.
 func (m *Machine) tombstonesOwed() bool {
-	return slices.ContainsFunc(m.lingering(), func(filter string) bool {
-		return m.unsubscribing[filter] == nil && !m.book.record.Find(filter).Barrier
+	return slices.ContainsFunc(m.owedUnsubscribes(), func(filter string) bool {
+		return m.unsubscribing[filter] == nil && !m.cache.record.Find(filter).Barrier
 	})
 }
 
@@ -87,23 +87,23 @@ func (m *Machine) Trouble() (reason, advice string) {
 		return m.halt.reason, m.halt.advice(m.settings.Name) + m.seedAdvice()
 	case m.retired:
 		return ReasonRetired, "Remove the session and its routes from the config, then reload."
-	case m.book.moved != nil:
-		return ReasonLedgerMoved, m.book.moved.Error()
+	case m.cache.moved != nil:
+		return ReasonLedgerMoved, m.cache.moved.Error()
 	case storeErr != nil:
 		return ReasonStoreUnavailable, fmt.Sprintf("No filter changes until the ledger works again: %v", storeErr)
 	case m.standby():
 		return "", ""
 	}
-	for _, failed := range []failures{m.subscribing, m.unsubscribing} {
+	for _, failed := range []failedRequests{m.subscribing, m.unsubscribing} {
 		for _, filter := range slices.Sorted(maps.Keys(failed)) {
-			if f := failed[filter]; m.worthNaming(filter, f) {
+			if f := failed[filter]; m.reportable(filter, f) {
 				return f.reason, fmt.Sprintf("Filter %q: %s. It is retried; check what the broker allows this client.", filter, f.problem)
 			}
 		}
 	}
 	switch {
-	case m.link.err != nil:
-		return ReasonConnectionFailed, fmt.Sprintf("Retrying: %v", m.link.err)
+	case m.redial.err != nil:
+		return ReasonConnectionFailed, fmt.Sprintf("Retrying: %v", m.redial.err)
 	case m.migration.timedOut && len(m.retiring()) > 0:
 		return ReasonReconcileTimeout, fmt.Sprintf("No quiet window within reconcile_timeout, so %s stays retiring and is watched again. "+
 			"A deep backlog needs only time; see runbooks/managed-filter-migration.md.", quote(m.retiring()))
@@ -111,11 +111,11 @@ func (m *Machine) Trouble() (reason, advice string) {
 	return "", ""
 }
 
-// worthNaming leaves out a barrier, whose absence proves nothing, and the
+// reportable leaves out a barrier, whose absence proves nothing, and the
 // problems of a connection that a plain outage has ended.
-func (m *Machine) worthNaming(filter string, f *failure) bool {
-	recorded := m.book.record.Find(filter)
-	return recorded != nil && !recorded.Barrier && (m.conn != nil || f.cuts > 0 && m.link.failures <= f.cuts)
+func (m *Machine) reportable(filter string, f *failedRequest) bool {
+	recorded := m.cache.record.Find(filter)
+	return recorded != nil && !recorded.Barrier && (m.conn != nil || f.unanswered > 0 && m.redial.failures <= f.unanswered)
 }
 
 func (h *halt) advice(session string) string {
@@ -143,7 +143,7 @@ func (h *halt) advice(session string) string {
 // seedAdvice covers a replay for a filter that no configuration ever had.
 func (m *Machine) seedAdvice() string {
 	for _, filter := range m.halt.filters {
-		switch f := m.book.record.Find(filter); {
+		switch f := m.cache.record.Find(filter); {
 		case f == nil || !f.Seeded:
 		case f.Unsubscribed && mqtt.Reason(f.UnsubackCode) == mqtt.NoSubscriptionExisted:
 			return fmt.Sprintf(" But %q was only seeded, and the broker says that it never had it: "+
@@ -166,7 +166,7 @@ func quote(filters []string) string {
 // Filters describes the recorded filters, and the wanted ones that are not recorded yet.
 func (m *Machine) Filters() []api.FilterStatus {
 	filters := []api.FilterStatus{}
-	for _, f := range m.book.record.Filters {
+	for _, f := range m.cache.record.Filters {
 		if f.Barrier && m.wanted[f.Filter] == nil {
 			continue
 		}
@@ -174,7 +174,7 @@ func (m *Machine) Filters() []api.FilterStatus {
 		if f.Unsubscribed {
 			status.UnsubackCode = fmt.Sprintf("0x%02x", f.UnsubackCode)
 		}
-		for _, failed := range []*failure{m.subscribing[f.Filter], m.unsubscribing[f.Filter]} {
+		for _, failed := range []*failedRequest{m.subscribing[f.Filter], m.unsubscribing[f.Filter]} {
 			if failed != nil {
 				status.Problem = failed.problem
 			}
@@ -182,7 +182,7 @@ func (m *Machine) Filters() []api.FilterStatus {
 		filters = append(filters, status)
 	}
 	for filter := range m.wanted {
-		if m.book.record.Find(filter) == nil {
+		if m.cache.record.Find(filter) == nil {
 			filters = append(filters, api.FilterStatus{Filter: filter, State: string(ledger.Pending)})
 		}
 	}
@@ -197,4 +197,4 @@ func (m *Machine) Terminal() bool { return m.halt != nil }
 func (m *Machine) Retired() bool { return m.retired }
 
 // Recorded reports whether the ledger has a record of the session.
-func (m *Machine) Recorded() bool { return m.book.found && !m.settings.Ephemeral }
+func (m *Machine) Recorded() bool { return m.cache.found && !m.settings.Ephemeral }

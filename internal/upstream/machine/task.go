@@ -118,7 +118,7 @@ func (m *Machine) Begin(now time.Time, t *Task) error {
 	}
 	t.offlineSince, t.replaysBefore = now, m.migration.replays
 	t.offline = t.Kind == Retire && m.retired || t.Abandon && m.halt != nil && m.halt.reason == ReasonBaselineRequired
-	m.task, m.link.dialAt = t, time.Time{}
+	m.task, m.redial.dialAt = t, time.Time{}
 	switch {
 	case t.Kind == Drain:
 		m.enter(now, draining)
@@ -130,7 +130,7 @@ func (m *Machine) Begin(now time.Time, t *Task) error {
 	default:
 		m.enter(now, unsubscribing)
 	}
-	m.reconsiderHalt()
+	m.recheckHalt()
 	return nil
 }
 
@@ -174,14 +174,14 @@ func (m *Machine) Cancel(t *Task, cause error) {
 
 func (m *Machine) enter(now time.Time, p phase) {
 	m.task.phase, m.task.movedAt, m.task.window = p, now, nil
-	m.rewant()
+	m.updateWanted()
 }
 
 func (m *Machine) finishTask(err error) {
 	if t := m.task; t != nil {
 		t.Done, t.Err, t.Replays = true, err, m.migration.replays-t.replaysBefore
 		m.task = nil
-		m.rewant()
+		m.updateWanted()
 	}
 }
 
@@ -200,7 +200,7 @@ func (m *Machine) advanceTask(now time.Time) Action {
 	}
 	switch {
 	case t.Done || t.phase != before:
-	case m.conn == nil && !t.keepsOffline() && t.Abandon && m.link.err != nil:
+	case m.conn == nil && !t.keepsOffline() && t.Abandon && m.redial.err != nil:
 		t.offline, t.reachable = true, false
 		m.enter(now, emptying)
 	case m.conn == nil && !t.keepsOffline() && now.Sub(t.offlineSince) >= maxOffline:
@@ -210,5 +210,5 @@ func (m *Machine) advanceTask(now time.Time) Action {
 	default:
 		return nil
 	}
-	return again(now)
+	return runAgain(now)
 }

@@ -33,7 +33,7 @@ type window struct {
 type barrier struct {
 	nonces uint64
 	// sending counts the connections that ended on a marker.
-	sending failure
+	sending failedRequest
 }
 
 // Observe reports the traffic. The driver calls it before Next.
@@ -61,7 +61,7 @@ func (m *Machine) windows() (open []*window) {
 
 func (m *Machine) openWindow(now time.Time) *window {
 	m.barrier.nonces++
-	m.book.stale = true // the barrier's filter may need recording
+	m.cache.dirty = true // the barrier's filter may need recording
 	return &window{opened: now, quietSince: now, nonce: m.options.NoncePrefix + "-" + strconv.FormatUint(m.barrier.nonces, 10)}
 }
 
@@ -104,7 +104,7 @@ func (m *Machine) barrierInUse() string {
 func (m *Machine) sendMarker(now time.Time) Action {
 	topic := m.barrierInUse()
 	// A marker that comes at QoS 0 can overtake the backlog.
-	if topic == "" || !m.live() || m.conn.granted[topic].QoS == 0 || !m.mayTry(&m.barrier.sending, now) {
+	if topic == "" || !m.live() || m.conn.granted[topic].QoS == 0 || !m.mayRetry(&m.barrier.sending, now) {
 		return nil
 	}
 	for _, w := range m.windows() {
@@ -118,8 +118,8 @@ func (m *Machine) sendMarker(now time.Time) Action {
 
 // MarkerSent reports the result of SendMarker, by whether the connection survived it.
 func (m *Machine) MarkerSent(connected bool) {
-	if m.barrier.sending.cuts++; connected {
-		m.barrier.sending.cuts = 0
+	if m.barrier.sending.unanswered++; connected {
+		m.barrier.sending.unanswered = 0
 	}
 }
 

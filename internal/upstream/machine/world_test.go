@@ -190,7 +190,7 @@ func (w *world) checkHandled(acked queued, verdict classify.Verdict) {
 		wanted := slices.ContainsFunc(w.settings.Routes, func(r router.Route) bool {
 			return r.SameDelivery(routeOf(filter)) && router.Match(r.Filter, acked.message.Topic)
 		})
-		if f := w.m.book.record.Find(filter); !wanted && !mayDrain && !f.Wanted() {
+		if f := w.m.cache.record.Find(filter); !wanted && !mayDrain && !f.Wanted() {
 			w.t.Fatalf("a replay of %s for %s was acknowledged under fail_closed", acked.message.Topic, filter)
 		}
 	}

@@ -20,9 +20,9 @@ const (
 	storeRetryInterval    = 500 * time.Millisecond
 )
 
-// book is the last record read from the store, and the changes not yet in it.
+// ledgerCache is the last record read from the store, and the changes not yet in it.
 // An ephemeral session keeps its record only here.
-type book struct {
+type ledgerCache struct {
 	record        ledger.Record
 	loaded, found bool
 	moved         *ledger.MovedError
@@ -31,24 +31,25 @@ type book struct {
 
 	// create is set once the broker has said that it has no session.
 	create bool
-	// empty is set once a clean start has ended every filter.
-	empty  bool
+	// cleared is set once a clean start has ended every filter.
+	cleared bool
+	// states and codes are the changes of state and the UNSUBACK codes to save, by filter.
 	states map[string]ledger.State
 	codes  map[string]byte
-	// stale means that the record may differ from what edit would make it.
-	stale          bool
+	// dirty means that the record may differ from what edit would make it.
+	dirty          bool
 	loadAt, saveAt time.Time
 	// reread asks for a Load, and rereading means that it has begun.
 	reread, rereading bool
 }
 
-func (b *book) forgetEdits() {
-	b.create, b.empty, b.stale, b.saveErr = false, false, true, nil
+func (b *ledgerCache) discardEdits() {
+	b.create, b.cleared, b.dirty, b.saveErr = false, false, true, nil
 	b.states, b.codes = map[string]ledger.State{}, map[string]byte{}
 }
 
-func (b *book) mark(filter string, state ledger.State) {
-	b.states[filter], b.stale = state, true
+func (b *ledgerCache) mark(filter string, state ledger.State) {
+	b.states[filter], b.dirty = state, true
 }
 
 // Edit is a change to the ledger record. Applying it twice does no harm, since
@@ -57,18 +58,19 @@ type Edit struct {
 	// Create allows the record to be absent.
 	Create bool
 
-	empty         bool
+	cleared       bool
 	session, mode string
 	expiry        time.Duration
 	routes        []router.Route
-	states        map[string]ledger.State
-	codes         map[string]byte
-	barrierTopic  string
+	// states and codes are the changes of state and the UNSUBACK codes to save, by filter.
+	states       map[string]ledger.State
+	codes        map[string]byte
+	barrierTopic string
 }
 
 // Apply changes a record in memory.
 func (e Edit) Apply(r *ledger.Record) error {
-	if e.empty {
+	if e.cleared {
 		r.Filters = nil
 	}
 	r.Session, r.Mode, r.Expiry = e.session, e.mode, e.expiry.Truncate(time.Second)
@@ -92,53 +94,53 @@ func (e Edit) Apply(r *ledger.Record) error {
 
 func (m *Machine) edit() Edit {
 	return Edit{
-		Create: m.book.create, empty: m.book.empty,
+		Create: m.cache.create, cleared: m.cache.cleared,
 		session: m.settings.Name, mode: m.settings.Mode, expiry: m.settings.Expiry, routes: m.routes(),
-		states: maps.Clone(m.book.states), codes: maps.Clone(m.book.codes), barrierTopic: m.barrierInUse(),
+		states: maps.Clone(m.cache.states), codes: maps.Clone(m.cache.codes), barrierTopic: m.barrierInUse(),
 	}
 }
 
 // unsaved reports whether the store lags behind what the session knows.
 func (m *Machine) unsaved() bool {
-	b := &m.book
-	if !b.stale || !b.found && !b.create {
+	b := &m.cache
+	if !b.dirty || !b.found && !b.create {
 		return false
 	}
 	edit, edited := m.edit(), b.record.Clone()
-	if b.create || b.empty || edit.Apply(&edited) != nil || !reflect.DeepEqual(edited, b.record.Clone()) {
+	if b.create || b.cleared || edit.Apply(&edited) != nil || !reflect.DeepEqual(edited, b.record.Clone()) {
 		return true
 	}
-	b.forgetEdits()
-	b.stale = false
+	b.discardEdits()
+	b.dirty = false
 	return false
 }
 
-func (m *Machine) storeErr() error { return cmp.Or(m.book.saveErr, m.book.loadErr) }
+func (m *Machine) storeErr() error { return cmp.Or(m.cache.saveErr, m.cache.loadErr) }
 
-// saveFirst is save while the store is healthy.
+// saveFirst lets a save go before all other steps, unless the last one failed.
 func (m *Machine) saveFirst(now time.Time) Action {
-	if m.book.saveErr != nil {
+	if m.cache.saveErr != nil {
 		return nil
 	}
 	return m.save(now)
 }
 
 func (m *Machine) save(now time.Time) Action {
-	if m.standby() || !m.book.loaded || !m.unsaved() || !m.due(m.book.saveAt, now) {
+	if m.standby() || !m.cache.loaded || !m.unsaved() || !m.due(m.cache.saveAt, now) {
 		return nil
 	}
 	if !m.settings.Ephemeral {
 		return Save{m.edit()}
 	}
-	edit, record := m.edit(), m.book.record.Clone()
+	edit, record := m.edit(), m.cache.record.Clone()
 	m.Saved(now, edit, record, nil)
-	m.book.saveErr = edit.Apply(&m.book.record)
-	return again(now)
+	m.cache.saveErr = edit.Apply(&m.cache.record)
+	return runAgain(now)
 }
 
 // Saved reports the result of Save. If the fence refused it, LeaseLost comes first.
 func (m *Machine) Saved(now time.Time, edit Edit, record ledger.Record, err error) {
-	b := &m.book
+	b := &m.cache
 	if m.standby() {
 		return
 	}
@@ -150,31 +152,33 @@ func (m *Machine) Saved(now time.Time, edit Edit, record ledger.Record, err erro
 		}
 		return
 	}
-	b.create, b.empty, b.loadErr = false, b.empty && !edit.empty, nil
+	b.create, b.cleared, b.loadErr = false, b.cleared && !edit.cleared, nil
 	maps.DeleteFunc(b.states, func(filter string, state ledger.State) bool { return edit.states[filter] == state })
 	clear(b.codes)
-	m.adopt(record)
+	m.setRecord(record)
 }
 
 // Reread reports that another process has changed the record.
-func (m *Machine) Reread() { m.book.reread = !m.settings.Ephemeral }
+func (m *Machine) Reread() { m.cache.reread = !m.settings.Ephemeral }
 
 // Rereading reports whether the result of a Load that began after Reread is still to come.
-func (m *Machine) Rereading() bool { return (m.book.reread || m.book.rereading) && !m.retired }
+func (m *Machine) Rereading() bool {
+	return (m.cache.reread || m.cache.rereading) && !m.retired
+}
 
-// loadFirst is load while nothing is known, or what is known is out of date.
+// loadFirst lets a load go before all other steps while the cache is empty or known to be out of date.
 func (m *Machine) loadFirst(now time.Time) Action {
-	if m.book.loaded && !m.Rereading() {
+	if m.cache.loaded && !m.Rereading() {
 		return nil
 	}
 	return m.load(now)
 }
 
 func (m *Machine) load(now time.Time) Action {
-	if b := &m.book; b.reread {
+	if b := &m.cache; b.reread {
 		b.reread, b.rereading, b.loadAt = false, true, time.Time{}
 	}
-	if m.settings.Ephemeral && m.book.loaded && m.halt == nil || !m.due(m.book.loadAt, now) {
+	if m.settings.Ephemeral && m.cache.loaded && m.halt == nil || !m.due(m.cache.loadAt, now) {
 		return nil
 	}
 	return Load{}
@@ -183,7 +187,7 @@ func (m *Machine) load(now time.Time) Action {
 // Loaded reports the result of Load. An error other than ledger.ErrNoRecord
 // never reads as an absent record.
 func (m *Machine) Loaded(now time.Time, record ledger.Record, err error) {
-	b := &m.book
+	b := &m.cache
 	b.rereading = false
 	b.loadAt = now.Add(pollInterval + time.Duration(len(record.Filters))*pollIntervalPerFilter)
 	if m.settings.Ephemeral {
@@ -199,23 +203,23 @@ func (m *Machine) Loaded(now time.Time, record ledger.Record, err error) {
 	b.loaded, b.loadErr, b.moved = true, nil, moved
 	switch {
 	case err == nil && (!b.found || record.Revision != b.record.Revision):
-		m.adopt(record)
+		m.setRecord(record)
 	case err != nil && (b.found || moved != nil):
 		// The record went away under us, so the baseline must be asked for again.
 		b.record, b.found, m.table = ledger.Record{}, false, nil
-		b.forgetEdits()
+		b.discardEdits()
 		m.Reconnect()
 	}
-	m.reconsiderHalt()
+	m.recheckHalt()
 }
 
-func (m *Machine) adopt(record ledger.Record) {
-	m.book.record, m.book.found, m.book.stale, m.table = record, true, true, nil
+func (m *Machine) setRecord(record ledger.Record) {
+	m.cache.record, m.cache.found, m.cache.dirty, m.table = record, true, true, nil
 }
 
 // retiring lists the filters whose removal is recorded and whose window is still owed.
 func (m *Machine) retiring() []string {
-	return slices.DeleteFunc(m.book.record.InState(ledger.Retiring), func(filter string) bool {
-		return m.wanted[filter] != nil || m.book.states[filter] == ledger.Retired
+	return slices.DeleteFunc(m.cache.record.InState(ledger.Retiring), func(filter string) bool {
+		return m.wanted[filter] != nil || m.cache.states[filter] == ledger.Retired
 	})
 }

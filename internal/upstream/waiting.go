@@ -13,20 +13,20 @@ import (
 )
 
 const (
-	maxBacklogBytes    = 16 << 20
-	maxBacklogMessages = 1 << 16
+	maxWaitingBytes    = 16 << 20
+	maxWaitingMessages = 1 << 16
 	retryBatch         = 256
 	roomPollInterval   = 10 * time.Millisecond
 )
 
 var errNoRoom = errors.New("a queue is full")
 
-// backlog holds the deliveries that found no room, and those behind them. The
+// waitQueue holds the deliveries that found no room, and those behind them. The
 // broker stops at Receive Maximum, so it is usually enough to slow the broker
-// down without a reconnect.
-type backlog struct {
+// down without a reconnect. intake.mu guards it.
+type waitQueue struct {
 	deliveries []link.Delivery
-	bytes      int
+	bytes      int // the sum of their sizes
 	// overflowed means that deliveries were discarded, which only a reconnect brings back.
 	overflowed bool
 	// headParked means that the first delivery's dead letter is written, and only its routes found no room.
@@ -34,28 +34,28 @@ type backlog struct {
 	filled     chan struct{}
 }
 
-// refused notes that the delivery at an index of the batch found no room.
-func (in *intake) refused(d *link.Delivery, index int, receipt dispatch.Receipt) {
-	in.session.retained.forget() // it has noted deliveries that went nowhere
+// noteRefusal notes that the delivery at an index of the batch found no room.
+func (in *intake) noteRefusal(d *link.Delivery, index int, receipt dispatch.Receipt) {
+	in.session.retained.forget() // it counts the refused deliveries as seen
 	if d.Message.QoS == 0 {
 		return
 	}
 	start := 0
 	if index > 0 {
-		start = in.sorted[index-1].end
+		start = in.outcomes[index-1].end
 	}
-	in.backlog.headParked = in.backlog.headParked || receipt.Accepted > start
+	in.waiting.headParked = in.waiting.headParked || receipt.Accepted > start
 	in.blocked.Store(new(cmp.Or(receipt.Refusal, errNoRoom)))
 }
 
-// postpone keeps a delivery for later or, past the bound, discards it unacknowledged.
-func (in *intake) postpone(d *link.Delivery) {
-	b := &in.backlog
+// keepWaiting keeps a delivery for later or, past the bound, discards it unacknowledged.
+func (in *intake) keepWaiting(d *link.Delivery) {
+	b := &in.waiting
 	if in.discarding {
 		return
 	}
 	in.blocked.CompareAndSwap(nil, &errNoRoom)
-	if b.overflowed = b.overflowed || b.bytes >= maxBacklogBytes || len(b.deliveries) >= maxBacklogMessages; b.overflowed {
+	if b.overflowed = b.overflowed || b.bytes >= maxWaitingBytes || len(b.deliveries) >= maxWaitingMessages; b.overflowed {
 		in.session.counts.discarded.Add(1)
 		return
 	}
@@ -69,17 +69,17 @@ func (in *intake) postpone(d *link.Delivery) {
 	}
 }
 
-// discard gives up the backlog and all later deliveries that need an acknowledgement.
+// discard gives up the waiting deliveries and all later deliveries that need an acknowledgement.
 func (in *intake) discard() {
 	in.discarding = true
-	in.backlog.deliveries, in.backlog.bytes, in.backlog.overflowed = nil, 0, false
+	in.waiting.deliveries, in.waiting.bytes, in.waiting.overflowed = nil, 0, false
 	in.session.counts.waitingBytes.Store(0)
 }
 
 func (in *intake) retry(ctx context.Context) {
 	for {
 		select {
-		case <-in.backlog.filled:
+		case <-in.waiting.filled:
 		case <-ctx.Done():
 			return
 		}
@@ -96,28 +96,28 @@ func (in *intake) retry(ctx context.Context) {
 	}
 }
 
-// retryOnce dispatches some of the backlog if there is room. After an overflow
+// retryOnce dispatches some waiting deliveries if there is room. After an overflow
 // it ends by reconnecting, for the broker to send the rest again.
 func (in *intake) retryOnce() (progress, done bool) {
-	s, b := in.session, &in.backlog
+	s, b := in.session, &in.waiting
 	if !s.options.Sink.HasRoom(s.name) {
 		return false, false
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
-	case in.discarding || in.mayAct() != nil:
+	case in.discarding || in.checkLease() != nil:
 		return false, true
 	case len(b.deliveries) == 0 && b.overflowed:
 		in.discard()
-		s.tell(func(m *machine.Machine, _ time.Time) { m.Reconnect() })
+		s.notify(func(m *machine.Machine, _ time.Time) { m.Reconnect() })
 		return false, true
 	case len(b.deliveries) == 0:
 		b.deliveries = nil
 		in.blocked.Store(nil)
 		return false, true
 	}
-	taken := in.take(b.deliveries[:min(len(b.deliveries), retryBatch)])
+	taken := in.deliver(b.deliveries[:min(len(b.deliveries), retryBatch)])
 	if in.discarding {
 		return false, true
 	}
