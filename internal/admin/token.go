@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"holdfast/internal/files/atomicfile"
+	"holdfast/internal/files/textfile"
 )
 
 // EnsureToken returns the token in the file, and creates the file if it is missing.
@@ -25,13 +26,13 @@ func EnsureToken(path string) (string, error) {
 }
 
 func readToken(path string) (string, error) {
-	content, err := os.ReadFile(path)
+	content, err := textfile.Read(path)
 	if errors.Is(err, os.ErrPermission) {
 		return "", fmt.Errorf("read the admin token: %w; run this as the user that Holdfast runs as", err)
 	} else if err != nil {
 		return "", fmt.Errorf("read the admin token: %w", err)
 	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	token := strings.TrimSpace(content)
 	if token == "" {
 		return "", fmt.Errorf("the admin token file %s is empty; put a token in it, or delete it and restart to generate one", path)
 	}

@@ -9,6 +9,8 @@ import (
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
 )
 
 // PrintJSON prints an indented JSON document.
@@ -76,13 +78,4 @@ func Count[Number int | int64 | uint64](number Number, one, many string) string 
 }
 
 // Bytes spells a size for people, such as "1.5 MiB".
-func Bytes(size int64) string {
-	if size < 1024 {
-		return fmt.Sprintf("%d B", size)
-	}
-	scaled, unit := float64(size)/1024, 0
-	for ; scaled >= 1024; scaled /= 1024 {
-		unit++
-	}
-	return fmt.Sprintf("%.1f %ciB", scaled, "KMGTPE"[unit])
-}
+func Bytes(size int64) string { return humanize.IBytes(uint64(max(size, 0))) }

@@ -9,17 +9,19 @@ import (
 	"strings"
 
 	"golang.org/x/term"
+
+	"holdfast/internal/files/textfile"
 )
 
 // ReadPassword asks twice on a terminal, with no echo. Otherwise it reads the first line.
 func ReadPassword(in io.Reader, prompts io.Writer) (string, error) {
 	file, ok := in.(*os.File)
 	if !ok || !term.IsTerminal(int(file.Fd())) {
-		line, err := bufio.NewReader(in).ReadString('\n')
+		line, err := bufio.NewReader(textfile.NewReader(in)).ReadString('\n')
 		if errors.Is(err, io.EOF) {
 			err = nil
 		}
-		return strings.TrimPrefix(strings.TrimRight(line, "\r\n"), "\ufeff"), err
+		return strings.TrimRight(line, "\r\n"), err
 	}
 	// In raw mode Ctrl-C arrives as input, so the terminal is restored after it too.
 	state, err := term.MakeRaw(int(file.Fd()))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 const (
@@ -142,7 +144,7 @@ func (l *loader) checkUnknownVariable(name, prefix, rest string) {
 		}
 	})
 	best := nearest(rest, known)
-	if !inSection && (best == "" || editDistance(fold(rest), fold(best)) > 2) {
+	if !inSection && (best == "" || edlib.OSADamerauLevenshteinDistance(fold(rest), fold(best)) > 2) {
 		return
 	}
 	advice := "unset it, or see docs/configuration.md for the names"

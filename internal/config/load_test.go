@@ -101,7 +101,6 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"UTF-16LE":        utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16, no mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"upper case":      strings.ReplaceAll(strings.ToUpper(clean), "MÜNCHEN", "münchen"),
 		"dashes":          strings.ReplaceAll(clean, "_", "-"),
 		"quoted":          strings.NewReplacer("true", `"True"`, "20", `'20'`).Replace(clean),

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 // Problem is one fault in a configuration, or one doubt about it.
@@ -94,7 +96,7 @@ func nearest(word string, candidates []string) string {
 	word = fold(word)
 	best, bestDistance := "", max(1, len(word)/3)+1
 	for _, candidate := range candidates {
-		if d := editDistance(word, fold(candidate)); d < bestDistance {
+		if d := edlib.OSADamerauLevenshteinDistance(word, fold(candidate)); d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}
@@ -112,25 +114,4 @@ func suggest(word string, candidates []string) string {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
 	return "use one of " + strings.Join(candidates, ", ")
-}
-
-// editDistance counts insertions, deletions, replacements and swaps of neighbours.
-func editDistance(a, b string) int {
-	before, previous, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range previous {
-		previous[j] = j
-	}
-	for i := 1; i <= len(a); i++ {
-		row[0] = i
-		for j := 1; j <= len(b); j++ {
-			row[j] = min(previous[j], row[j-1], previous[j-1]) + 1
-			if a[i-1] == b[j-1] {
-				row[j] = min(row[j], previous[j-1])
-			} else if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-				row[j] = min(row[j], before[j-2]+1)
-			}
-		}
-		before, previous, row = previous, row, before
-	}
-	return previous[len(b)]
 }

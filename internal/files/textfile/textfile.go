@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxFileBytes = 64 << 20
@@ -59,40 +60,32 @@ func Read(path string) (string, error) {
 type EncodingError struct{ Line int }
 
 func (*EncodingError) Error() string {
-	return "this line is not UTF-8 or UTF-16 text; save the file as UTF-8"
+	return "this line is not UTF-8 or UTF-16 text, or lacks the byte-order mark that UTF-16 needs; save the file as UTF-8"
 }
 
-// Decode turns UTF-8 or UTF-16 into UTF-8 with no byte-order mark and with \n
-// ending each line. Its only error is an *EncodingError.
+// NewReader reads r as UTF-8: it drops a byte-order mark, and converts UTF-16 that has one.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// Decode turns UTF-8, or UTF-16 with a byte-order mark, into UTF-8 with no mark
+// and with \n ending each line. Its only error is an *EncodingError.
 func Decode(content []byte) (string, error) {
-	text := string(content)
-	if order, ok := utf16Order(content); ok {
-		decoded, err := unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().String(text)
-		if err != nil {
-			return "", &EncodingError{Line: 1}
-		}
-		text = strings.ReplaceAll(decoded, "\ufffd", "\xff") // the decoder hides damage
+	decoded, err := io.ReadAll(NewReader(bytes.NewReader(content)))
+	if err != nil {
+		return "", &EncodingError{Line: 1}
 	}
-	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
+	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(decoded))
 	lines := strings.Split(strings.TrimSuffix(text, "\x1a"), "\n") // DOS tools end a file with Ctrl-Z
+	// The decoder turns damage into U+FFFD, which only valid UTF-8 can hold on purpose.
+	validUTF8 := utf8.Valid(content)
 	for i, line := range lines {
-		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+		if strings.ContainsRune(line, 0) || !validUTF8 && strings.ContainsRune(line, utf8.RuneError) {
 			return "", &EncodingError{Line: i + 1}
 		}
-		lines[i] = strings.TrimLeft(line, "\ufeff") // joined files have marks in the middle
+		lines[i] = strings.TrimLeft(line, "\ufeff") // files joined with cat have marks in the middle
 	}
 	return strings.Join(lines, "\n"), nil
-}
-
-// utf16Order goes by the byte-order mark, or else by an ASCII first character.
-func utf16Order(content []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(content) < 2:
-		return unicode.BigEndian, false
-	case bytes.HasPrefix(content, []byte{0xff, 0xfe}), content[0] != 0 && content[1] == 0:
-		return unicode.LittleEndian, true
-	}
-	return unicode.BigEndian, bytes.HasPrefix(content, []byte{0xfe, 0xff}) || content[0] == 0 && content[1] != 0
 }
 
 // maxProblems keeps a file of the wrong kind from flooding the terminal and the log.
@@ -111,8 +104,8 @@ func Lines(name, text string, visit func(number int, line string) error) error {
 			problems = append(problems, fmt.Errorf("%s:%d: %w", name, i+1, err))
 		}
 	}
-	if untold := len(problems) - maxProblems; untold > 1 {
-		problems = append(problems[:maxProblems], fmt.Errorf("%s: and %d more lines with errors", name, untold))
+	if omitted := len(problems) - maxProblems; omitted > 1 {
+		problems = append(problems[:maxProblems], fmt.Errorf("%s: and %d more lines with errors", name, omitted))
 	}
 	return errors.Join(problems...)
 }

@@ -10,7 +10,7 @@ import (
 func TestDecode(t *testing.T) {
 	for _, saved := range []string{
 		"a\nä", "\ufeffa\r\nä", "a\rä", "a\r\r\nä\x1a", "\ufeffa\n\ufeffä",
-		"\xff\xfea\x00\n\x00\xe4\x00", "\xfe\xff\x00a\x00\n\x00\xe4", "a\x00\n\x00\xe4\x00", "\x00a\x00\n\x00\xe4",
+		"\xff\xfea\x00\n\x00\xe4\x00", "\xfe\xff\x00a\x00\n\x00\xe4",
 	} {
 		if got, err := Decode([]byte(saved)); got != "a\nä" || err != nil {
 			t.Errorf("Decode(%q) = %q, %v", saved, got, err)
@@ -24,6 +24,12 @@ func TestDecodeNamesTheLineThatIsNotText(t *testing.T) {
 		if bad, ok := errors.AsType[*EncodingError](err); !ok || bad.Line != 2 {
 			t.Errorf("Decode(%q): %#v", saved, err)
 		}
+	}
+}
+
+func TestUTF16WithoutAMarkIsRefused(t *testing.T) {
+	if text, err := Decode([]byte("a\x00\n\x00")); err == nil || !strings.Contains(err.Error(), "byte-order mark") {
+		t.Errorf("got %q, %v", text, err)
 	}
 }
 
