@@ -18,10 +18,7 @@ type Target struct {
 // not at all if nothing durable wants it. On an error, such as ErrFull, nothing changes.
 func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
 	l := tx.log
-	durable := false
-	for _, target := range to {
-		durable = durable || target.Queue.keep == KeepAll && !target.Queue.deleted
-	}
+	durable := anyDurable(to)
 	retain = retain && (len(m.Payload) > 0 || l.retained.has(m.Topic))
 	logRetained := retain && l.logsRetained()
 	if durable || logRetained && len(m.Payload) > 0 {
@@ -108,7 +105,9 @@ func (tx *Tx) HasRoom(bytes int) bool {
 
 func (tx *Tx) admit(bytes int) error {
 	l := tx.log
-	switch {
+	switch needed := bytes + record.OverheadBytes; {
+	case needed <= tx.reservedBytes:
+		tx.reservedBytes -= needed
 	case l.closed:
 		return ErrClosed
 	case l.writer.Err() != nil:

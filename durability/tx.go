@@ -16,6 +16,8 @@ type Tx struct {
 	record   record.Record // reused by Append
 	removal  record.Numbers
 	appended []*Queue
+
+	reservedBytes int // see Reserve
 }
 
 // Begin takes the log's one lock. Keep it for one batch of work.
@@ -36,7 +38,7 @@ func (tx *Tx) Commit() Position {
 		q.appended = false
 	}
 	clear(tx.appended)
-	tx.appended = tx.appended[:0]
+	tx.appended, tx.reservedBytes = tx.appended[:0], 0
 	l.mu.Unlock()
 
 	for _, q := range appended {

@@ -38,29 +38,27 @@ func (l *liveMessage) keep() *router.Message {
 	return l.owned
 }
 
-func (b *Batch) sendQoS0(s *session, live *liveMessage, t tag) {
-	c, m := s.conn, live.borrowed
+// sendQoS0 reports false if it discards the message.
+func (b *Batch) sendQoS0(c *conn, live *liveMessage, t tag) bool {
+	m := live.borrowed
 	limits, lost := b.broker.settings, &b.broker.counters.lost
-	if c == nil {
-		lost[discardedAbsent]++
-		return
-	}
 	b.touch(c)
 	if c.canSendNow() && len(m.Payload) < largePayloadBytes {
 		c.appendQoS0(m, t, b.nowUnixMs)
-		return
+		return true
 	}
 	q := &c.backlog
 	for q.liveCount > 0 && (q.liveCount-maxWindowCredit >= limits.MaxQueuedMessages || q.liveBytes+cost(m) > limits.MaxQueuedMemory) {
 		lost[discardedSlowReader]++
 		if limits.QueueOverflow != config.DropOldest {
-			return
+			return false
 		}
 		q.pop()
 	}
 	q.liveCount++
 	q.liveBytes += cost(m)
 	c.holdBack(held{message: live.keep(), tag: t, live: true})
+	return true
 }
 
 func (b *Batch) sendRetainedQoS0(c *conn, m *router.Message, t tag) {

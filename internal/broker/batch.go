@@ -7,16 +7,18 @@ import (
 	"holdfast/router"
 )
 
-// Gate sees every client publish and will, and calls Batch.Publish for those
+// Gate sees every client publish and will, and plans and applies those
 // that may enter. An error refuses the publish. The message's bytes are valid
 // only during the call; the gate may change its fields.
 type Gate interface {
-	Enter(b *Batch, m *router.Message) (heard bool, err error)
+	Enter(b *Batch, from Publisher, m *router.Message) (heard bool, err error)
 }
 
 type openGate struct{}
 
-func (openGate) Enter(b *Batch, m *router.Message) (bool, error) { return b.Publish(m, nil) }
+func (openGate) Enter(b *Batch, from Publisher, m *router.Message) (bool, error) {
+	return b.publish(from, m, m.Retain)
+}
 
 // Batch is exclusive access to the broker and the log, from Begin to Commit.
 type Batch struct {
@@ -25,15 +27,12 @@ type Batch struct {
 	began     time.Time
 	nowUnixMs int64
 
-	origin  *session // whose message is passing the gate, for No Local
-	resent  bool     // that message has the DUP flag
-	isWill  bool     // that message cannot be sent again, so no subscriber's queue may refuse it
-	touched []*conn  // those that may have something new to send
+	touched []*conn // those that may have something new to send
 
 	// Scratch space for one message.
-	message    router.Message
-	deliveries []delivery
-	targets    []durability.Target
+	message router.Message
+	plan    Plan
+	from    Publisher
 }
 
 // Begin takes the broker's lock, then the log's. Never call it inside a Tx.
@@ -71,6 +70,7 @@ func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
 	clear(b.touched)
 	b.touched = b.touched[:0]
 	b.message = router.Message{}
+	b.plan.Reset()
 	broker := b.broker
 	broker.mu.Unlock()
 	broker.log.Pace(position) // QoS 0 waits for no acknowledgement, yet may be retained or archived
@@ -84,28 +84,22 @@ func (b *Batch) touch(c *conn) {
 	}
 }
 
-// Resent reports whether the message at the gate may have been here before.
-func (b *Batch) Resent() bool { return b.resent }
-
-// enter passes a session's own message through the gate.
-func (b *Batch) enter(from *session, m router.Message) (heard bool, err error) {
-	b.origin, b.message = from, m
-	heard, err = b.broker.gate.Enter(b, &b.message)
-	b.origin = nil
-	return heard, err
+// enter passes a client's own message through the gate.
+func (b *Batch) enter(from Publisher, m router.Message) (heard bool, err error) {
+	b.message = m
+	return b.broker.gate.Enter(b, from, &b.message)
 }
 
 // publishRefused gives the subscribers a refused message whose publisher cannot
 // be told to try again. At QoS 0 it needs no room anywhere. The retained value
 // that it should have replaced is out of date, and goes [3.1.1 MQTT-3.3.1-7].
-func (b *Batch) publishRefused(from *session, m router.Message) {
+func (b *Batch) publishRefused(from Publisher, m router.Message) {
 	if m.Retain {
 		b.tx.ClearRetained(m.Topic)
 	}
-	b.origin, b.message = from, m
-	if _, err := b.route(&b.message, nil, false); err != nil {
+	b.message = m
+	if _, err := b.publish(from, &b.message, false); err != nil {
 		b.message.QoS = 0
-		_, _ = b.route(&b.message, nil, false)
+		_, _ = b.publish(from, &b.message, false)
 	}
-	b.origin = nil
 }

@@ -34,7 +34,7 @@ type Options struct {
 	// Policy holds the passwords and ACLs. Nil has neither.
 	Policy *access.Policy
 	// Gate sees what clients publish. Nil lets everything through.
-	Gate   Gate
+	Gate   any
 	Logger hclog.Logger
 }
 
@@ -85,7 +85,7 @@ type Broker struct {
 // while the broker was down. Shutdown must follow.
 func New(o Options) (*Broker, error) {
 	b := &Broker{
-		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger,
+		log: o.Log, persist: o.Persist, logger: o.Logger,
 		started:    time.Now(),
 		statistics: time.NewTicker(time.Hour),
 		stopped:    make(chan struct{}),
@@ -97,7 +97,12 @@ func New(o Options) (*Broker, error) {
 		watched:    map[*session]struct{}{},
 	}
 	b.batch.broker = b
-	if b.gate == nil {
+	switch gate := o.Gate.(type) {
+	case Gate:
+		b.gate = gate
+	case oldGate:
+		b.gate = oldGateAdapter{gate}
+	default:
 		b.gate = openGate{}
 	}
 	if b.logger == nil {

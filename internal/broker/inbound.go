@@ -69,14 +69,13 @@ func (c *conn) accept(batch *Batch, p *mqtt.Publish) verdict {
 		counters.lost[refusedNotAuthorized]++
 		return verdict{mqtt.NotAuthorized, "this client may not publish on the topic"}
 	}
-	batch.resent = p.Dup && p.QoS == 1 // a repeat at QoS 2 never gets this far
-	heard, err := batch.enter(c.session, p.Message(batch.nowUnixMs))
-	batch.resent = false
+	from := Publisher{session: c.session, Resent: p.Dup && p.QoS == 1} // a repeat at QoS 2 never gets this far
+	heard, err := batch.enter(from, p.Message(batch.nowUnixMs))
 	switch {
 	case err != nil:
 		counters.lost[refusalOf(err)]++
 		if p.QoS == 0 {
-			batch.publishRefused(c.session, p.Message(batch.nowUnixMs))
+			batch.publishRefused(from, p.Message(batch.nowUnixMs))
 		}
 		return verdict{mqtt.QuotaExceeded, err.Error()}
 	case !heard:

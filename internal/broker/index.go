@@ -19,18 +19,18 @@ type subscription struct {
 	id      uint32
 	tag     tag
 	session *session
-	slot    int // its place among its audience's members
+	slot    int // its place among its set's members
 }
 
-// audience is the ordinary subscriptions to one filter, or one share group's.
-type audience struct {
+// subscriberSet is the ordinary subscriptions to one filter, or one share group's.
+type subscriberSet struct {
 	members []*subscription
 	turn    int // of a share group: where the search for the next member starts
 }
 
 type filterEntry struct {
-	ordinary audience
-	groups   map[string]*audience
+	ordinary subscriberSet
+	groups   map[string]*subscriberSet
 }
 
 // recipient is a session with all its ordinary subscriptions that match a topic.
@@ -43,7 +43,7 @@ type recipient struct {
 // match is who may hear a topic. It is valid until the next lookup.
 type match struct {
 	recipients []recipient
-	groups     []*audience
+	groups     []*subscriberSet
 	generation uint64
 }
 
@@ -74,10 +74,10 @@ func (x *subscriptionIndex) add(sub *subscription) {
 	a := &entry.ordinary
 	if group != "" {
 		if entry.groups == nil {
-			entry.groups = map[string]*audience{}
+			entry.groups = map[string]*subscriberSet{}
 		}
 		if a = entry.groups[group]; a == nil {
-			a = &audience{}
+			a = &subscriberSet{}
 			entry.groups[group] = a
 		}
 		x.sharedCount++
@@ -111,7 +111,7 @@ func (x *subscriptionIndex) remove(sub *subscription) {
 }
 
 // group returns the members of a $share filter, or nil.
-func (x *subscriptionIndex) group(sharedFilter string) *audience {
+func (x *subscriptionIndex) group(sharedFilter string) *subscriberSet {
 	group, filter := router.SplitShare(sharedFilter)
 	if entry, ok := x.filters.Get(filter); ok {
 		return entry.groups[group]

@@ -14,7 +14,7 @@ import (
 
 type fullGate struct{}
 
-func (fullGate) Enter(*Batch, *router.Message) (bool, error) {
+func (fullGate) Enter(*Batch, Publisher, *router.Message) (bool, error) {
 	return false, errors.New("the route is full")
 }
 

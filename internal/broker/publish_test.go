@@ -248,7 +248,7 @@ func (r *rig) inject(count int, topic, payload string) {
 	batch := r.start().Begin()
 	defer batch.Commit()
 	for range count {
-		_, err := batch.Publish(&router.Message{Topic: topic, Payload: []byte(payload), QoS: 1, ArrivedUnixMs: time.Now().UnixMilli()}, nil)
+		_, err := batch.publish(Publisher{}, &router.Message{Topic: topic, Payload: []byte(payload), QoS: 1, ArrivedUnixMs: time.Now().UnixMilli()}, false)
 		r.must(err)
 	}
 }

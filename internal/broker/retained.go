@@ -15,19 +15,6 @@ func (s *settings) retainedUntilUnixMs(m *router.Message) int64 {
 	return until
 }
 
-// hasRetainedRoom always allows what does not make the store larger.
-func (b *Batch) hasRetainedRoom(m *router.Message) bool {
-	limit, growth := b.broker.settings.MaxRetainedBytes, int64(m.Size())
-	if limit == 0 || len(m.Payload) == 0 || b.tx.RetainedBytes()+growth <= limit {
-		return true
-	}
-	b.tx.Retained(m.Topic, func(replaced *router.Message) bool {
-		growth -= int64(replaced.Size())
-		return false
-	})
-	return growth <= 0 || b.tx.RetainedBytes()+growth <= limit
-}
-
 // eachRetained yields the retained messages that match and have not expired, the broker's own too.
 func (b *Batch) eachRetained(filter string, yield func(*router.Message)) {
 	b.tx.Retained(filter, func(m *router.Message) bool {
@@ -69,8 +56,10 @@ func (b *Batch) sendRetained(sub *subscription) {
 }
 
 func (b *Batch) queueRetained(s *session, m *router.Message, t tag) bool {
-	b.deliveries, b.targets = b.deliveries[:0], b.targets[:0]
-	return s.hasRoom(b.broker.settings, 1, m.Size()) && b.plan(s, t, m) && b.carryOut(m, false) == nil
+	b.plan.Reset()
+	f := b.plan.addForm(m)
+	b.plan.addDelivery(b.broker.settings, Publisher{}, s, t, m)
+	return f.Deliveries[0].Fate == Enqueue && b.Apply(f, m, nil) == nil
 }
 
 // expireRetained frees the expired messages. Its cost grows with the store, so a large one is swept less often.

@@ -7,7 +7,7 @@ import (
 	"holdfast/router"
 )
 
-func (a *audience) canRead(topic string) bool {
+func (a *subscriberSet) canRead(topic string) bool {
 	return slices.ContainsFunc(a.members, func(member *subscription) bool {
 		return member.session.permissions.CanRead(topic)
 	})
@@ -22,34 +22,40 @@ const (
 	connectedWithRoom
 )
 
-// pick takes turns among the members that suit the message best. It returns nil if none may read it.
-func (a *audience) pick(limits *settings, m *router.Message) *subscription {
+// addShared gives the last form to one member of a share group, unless none may read
+// it. The members that suit it best take turns.
+func (p *Plan) addShared(limits *settings, from Publisher, group *subscriberSet, m *router.Message) {
+	turn, moved := p.turns[group]
+	if !moved {
+		turn = group.turn
+	}
 	var best *subscription
 	bestFit := unsuited
-	for i := 0; i < len(a.members) && bestFit != connectedWithRoom; i++ {
-		member := a.members[(a.turn+i)%len(a.members)]
-		if fit := member.fit(limits, m); fit > bestFit {
+	for i := 0; i < len(group.members) && bestFit != connectedWithRoom; i++ {
+		member := group.members[(turn+i)%len(group.members)]
+		if fit := p.fit(limits, member, m); fit > bestFit {
 			best, bestFit = member, fit
 		}
 	}
 	if best != nil {
-		a.turn = best.slot + 1
+		f := &p.Forms[len(p.Forms)-1]
+		f.turns = append(f.turns, groupTurn{group, best.slot + 1})
+		p.addDelivery(limits, from, best.session, best.tag, m)
 	}
-	return best
 }
 
-func (sub *subscription) fit(limits *settings, m *router.Message) int {
+func (p *Plan) fit(limits *settings, sub *subscription, m *router.Message) int {
 	s := sub.session
 	if !s.permissions.CanRead(m.Topic) {
 		return unsuited
 	}
 	queued := sub.tag.qosFor(m) > 0
 	switch {
-	case s.conn == nil && queued && s.hasRoom(limits, 1, m.Size()):
+	case s.conn == nil && queued && p.hasRoom(limits, s, m.Size()):
 		return absentWithRoom
 	case s.conn == nil:
 		return absentAndFull
-	case queued && !s.hasRoom(limits, 1, m.Size()):
+	case queued && !p.hasRoom(limits, s, m.Size()):
 		return connectedButFull
 	}
 	return connectedWithRoom
@@ -100,16 +106,16 @@ func (b *Broker) handOver(s *session) (done bool) {
 func (b *Batch) handOverEntry(from *session, e *durability.Entry) bool {
 	t, m := tag(e.Tag), &e.Message
 	begunAtQoS2 := e.Resent && t.qosFor(m) == 2 // [MQTT-4.8.2-5]
-	var heir *subscription
+	b.plan.Reset()
+	f := b.plan.addForm(m)
 	if t.shared() && !begunAtQoS2 {
 		if group := b.broker.index.group(t.sharedFilter()); group != nil {
-			heir = group.pick(b.broker.settings, m)
+			b.plan.addShared(b.broker.settings, Publisher{}, group, m)
 		}
 	}
-	if heir == nil {
+	if !f.Heard() {
 		b.broker.counters.lost[from.lossAtEnd()]++
 		return true
 	}
-	b.deliveries, b.targets = b.deliveries[:0], b.targets[:0]
-	return b.plan(heir.session, heir.tag, m) && b.carryOut(m, false) == nil
+	return f.Refusal == nil && b.Apply(f, m, nil) == nil
 }

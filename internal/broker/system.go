@@ -26,7 +26,7 @@ func (b *Batch) publishSystem(topic string, payload []byte) {
 	} else {
 		b.broker.system.Set(topic, m)
 	}
-	_, _ = b.route(m, nil, false) // QoS 0 needs no room
+	_, _ = b.publish(Publisher{}, m, false) // QoS 0 needs no room
 }
 
 const statisticsPrefix = "$SYS/broker/"

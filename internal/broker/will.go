@@ -24,17 +24,13 @@ func (b *Batch) publishWill(s *session) {
 		b.broker.counters.lost[refusedNotAuthorized]++
 		return
 	}
-	m := will.Message(b.nowUnixMs)
-	b.isWill = true
-	defer func() { b.isWill = false }()
-	if _, err := b.enter(s, m); err == nil {
+	from, m := Publisher{session: s, Will: true}, will.Message(b.nowUnixMs)
+	if _, err := b.enter(from, m); err == nil {
 		return
 	}
 	// Nobody can send a will again, so it goes as far as it can: a full route must not hide it from local subscribers.
 	b.broker.counters.lost[droppedWill]++
-	b.origin, b.message = s, m
-	_, err := b.Publish(&b.message, nil)
-	if b.origin = nil; err != nil {
-		b.publishRefused(s, m)
+	if _, err := b.publish(from, &m, m.Retain); err != nil {
+		b.publishRefused(from, m)
 	}
 }

@@ -1,0 +1,85 @@
+package broker
+
+import (
+	"holdfast/durability"
+	"holdfast/router"
+)
+
+// Apply carries out a form that has no Refusal, and gives m to the queues in also
+// by the same log record. It keeps no reference to m or also. It cannot fail once
+// the log's room is reserved; otherwise it may, and then changes nothing.
+func (b *Batch) Apply(f *Form, m *router.Message, also []durability.Target) error {
+	targets := f.targets
+	if len(also) > 0 {
+		targets = append(targets, also...)
+		f.targets = targets[:len(f.targets)] // keeps the grown array
+	}
+	if retain := f.Retained != RetainedUnchanged; retain || len(targets) > 0 {
+		if err := b.tx.Append(m, targets, retain); err != nil {
+			return err
+		}
+	}
+	broker := b.broker
+	if f.Retained == RetainedSet {
+		broker.retainedDueUnixMs = min(broker.retainedDueUnixMs, broker.settings.retainedUntilUnixMs(m))
+	}
+	for _, turn := range f.turns {
+		turn.group.turn = turn.next
+	}
+	live := liveMessage{borrowed: m}
+	for i := range f.Deliveries {
+		switch d := &f.Deliveries[i]; d.Fate {
+		case SendNow:
+			if !b.sendQoS0(d.session.conn, &live, d.tag) {
+				d.Fate = DiscardSlowReader
+			}
+		case Enqueue:
+			b.noteQueued(d.session, d.tag, m)
+		case Displace:
+			b.noteQueued(d.session, d.tag, m)
+			b.displaceOldest(d.session)
+		case DropOverflow:
+			broker.counters.lost[droppedOverflow]++
+		case DropOffline:
+			broker.counters.lost[droppedOffline]++
+		case DiscardAbsent:
+			broker.counters.lost[discardedAbsent]++
+		}
+	}
+	return nil
+}
+
+// publish plans and applies a message that takes no route.
+func (b *Batch) publish(from Publisher, m *router.Message, retain bool) (heard bool, err error) {
+	b.plan.Reset()
+	f := b.planForm(&b.plan, from, m, retain)
+	if err = f.Refusal; err == nil {
+		err = b.Apply(f, m, nil)
+	}
+	return err == nil && f.Heard(), err
+}
+
+// displaceOldest pays for a message that a full queue has taken. A connected
+// client may be working off a longer offline queue, so its count only stops growing.
+func (b *Batch) displaceOldest(s *session) {
+	limits := b.broker.settings
+	for over := !s.hasRoom(limits, 0, 0); over && b.tx.DropOldest(s.queue); {
+		b.broker.counters.lost[droppedOverflow]++
+		over = !s.hasMemory(limits, 0, 0) || s.conn == nil && !s.hasRoom(limits, 0, 0)
+	}
+}
+
+func (b *Batch) noteQueued(s *session, t tag, m *router.Message) {
+	if t.shared() {
+		s.mayHoldShared = true
+	}
+	if m.ExpiresUnixMs != 0 {
+		s.lastExpiryUnixMs = max(s.lastExpiryUnixMs, m.ExpiresUnixMs)
+	}
+	if m.ExpiresUnixMs != 0 || b.broker.settings.MessageTTL != 0 {
+		b.broker.watch(s)
+	}
+	if s.conn != nil {
+		b.touch(s.conn)
+	}
+}
