@@ -8,13 +8,10 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"holdfast/internal/admin"
 	"holdfast/internal/admin/console"
-	"holdfast/internal/api/version"
 	"holdfast/internal/config"
 	"holdfast/internal/files/datadir"
 )
@@ -35,7 +32,6 @@ func (r *Runtime) startAdmin(_ context.Context, cfg *config.Config) error {
 	r.adminAddress = listener.Addr().String()
 	r.dataDir.Announce(datadir.Holder{PID: os.Getpid(), AdminAddress: r.adminAddress, TokenFile: cfg.Admin.TokenFile}, cfg.Path)
 
-	r.registerProcessMetrics()
 	metrics := promhttp.HandlerFor(r.metrics, promhttp.HandlerOpts{DisableCompression: true})
 	r.admin = admin.NewServer(reporter{r}, token, metrics, r.logger.Named("admin"))
 	r.admin.HandleOpen("GET /", console.Handler())
@@ -44,7 +40,7 @@ func (r *Runtime) startAdmin(_ context.Context, cfg *config.Config) error {
 			r.fail(fmt.Errorf("serve the admin port: %w", err))
 		}
 	})
-	r.add(part{stop: func(ctx context.Context) error {
+	r.parts.add(part{stop: func(ctx context.Context) error {
 		r.admin.Shutdown(ctx)
 		return served(ctx)
 	}})
@@ -56,18 +52,4 @@ func listenError(key, address string, err error) error {
 		return fmt.Errorf("%s is already in use; stop what listens there, or change %s", address, key)
 	}
 	return fmt.Errorf("%w; change %s", err, key)
-}
-
-func (r *Runtime) registerProcessMetrics() {
-	prometheus.WrapRegistererWithPrefix("holdfast_", r.metrics).MustRegister(
-		collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "build_info", Help: "Always 1; the label names the version.",
-			ConstLabels: prometheus.Labels{"version": version.String()},
-		}, func() float64 { return 1 }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "readiness_level", Help: "0 live, 1 running, 2 connected, 3 subscribed, 4 full.",
-		}, func() float64 { return float64(reporter{r}.Level().Rank()) }),
-	)
 }

@@ -9,25 +9,20 @@ import (
 	"holdfast/internal/config"
 )
 
-type archivePart struct {
-	archive *archive.Archive // nil when the archive is off
-}
-
-func (r *Runtime) startArchive(_ context.Context, cfg *config.Config) (err error) {
+func (s *service) startArchive(cfg *config.Config) (err error) {
 	if cfg.Archive.Enabled {
-		r.archive, err = archive.Open(archive.Options{
-			Settings: archiveSettings(cfg.Archive), Path: cfg.Archive.Path, Log: r.log, Logger: r.logger.Named("archive"),
+		s.archive, err = archive.Open(archive.Options{
+			Settings: archiveSettings(cfg.Archive), Path: cfg.Archive.Path, Log: s.log, Logger: s.logger.Named("archive"),
 		})
 		if err != nil {
 			return err
 		}
-		r.add(archiveAsPart(r.archive))
+		s.parts.add(archiveAsPart(s.archive))
 	} else {
-		r.reportStrandedFeed()
+		s.reportStrandedFeed()
 	}
-	r.metrics.MustRegister(archive.NewCollector(r.archive))
-	r.admin.HandleArchive(archive.Reader{Path: cfg.Archive.Path})
-	return nil
+	s.routes.HandleArchive(archive.Reader{Path: cfg.Archive.Path})
+	return s.expose(archive.NewCollector(s.archive))
 }
 
 func archiveAsPart(a *archive.Archive) part {
@@ -57,13 +52,13 @@ func archiveSettings(section config.Archive) archive.Settings {
 }
 
 // reportStrandedFeed warns of messages that waited for the archive when it was turned off.
-func (r *Runtime) reportStrandedFeed() {
-	for _, feed := range r.log.Queues(archive.FeedName) {
+func (s *service) reportStrandedFeed() {
+	for _, feed := range s.log.Queues(archive.FeedName) {
 		if feed.Len() == 0 {
 			continue
 		}
 		warning := fmt.Sprintf("%d messages wait in the log for the archive, which is off; set archive.enabled to write them", feed.Len())
-		r.logger.Warn(warning)
-		r.add(part{describe: func(status *api.Status) { status.Warnings = append(status.Warnings, warning) }})
+		s.logger.Warn(warning)
+		s.parts.add(part{describe: func(status *api.Status) { status.Warnings = append(status.Warnings, warning) }})
 	}
 }

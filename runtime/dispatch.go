@@ -8,27 +8,22 @@ import (
 	"holdfast/internal/dispatch"
 )
 
-type dispatchPart struct {
-	dispatcher *dispatch.Dispatcher
-}
-
-func (r *Runtime) startDispatch(_ context.Context, cfg *config.Config) error {
-	options := dispatch.Options{Log: r.log, NodeID: r.nodeID, Config: cfg, Logger: r.logger.Named("outbox")}
-	if r.archive != nil {
-		options.Archive = r.archive
+func (s *service) startDispatch(cfg *config.Config) error {
+	options := dispatch.Options{Log: s.log, NodeID: s.identity, Config: cfg, Logger: s.logger.Named("outbox")}
+	if s.archive != nil {
+		options.Archive = s.archive
 	}
-	r.dispatcher = dispatch.New(options)
-	for _, warning := range r.dispatcher.Stranded() {
-		r.logger.Warn(warning)
+	s.dispatcher = dispatch.New(options)
+	for _, warning := range s.dispatcher.Stranded() {
+		s.logger.Warn(warning)
 	}
-	r.metrics.MustRegister(r.dispatcher.Collector())
-	r.add(part{
-		describe: r.dispatcher.Describe,
+	s.parts.add(part{
+		describe: s.dispatcher.Describe,
 		prepare: func(_ context.Context, _, next *config.Config, _ *api.Plan) func() {
-			return func() { r.dispatcher.Reconfigure(next) }
+			return func() { s.dispatcher.Reconfigure(next) }
 		},
-		stop: background(r.dispatcher.Run),
+		stop: background(s.dispatcher.Run),
 	})
-	r.admin.HandleDeadLetters(r.dispatcher.Letters())
-	return nil
+	s.routes.HandleDeadLetters(s.dispatcher.Letters())
+	return s.expose(s.dispatcher.Collector())
 }

@@ -6,26 +6,22 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/api"
-	"holdfast/internal/cli/backup"
 	"holdfast/internal/config"
-	"holdfast/internal/wal"
+	"holdfast/internal/files/datadir"
 )
 
-type logPart struct {
-	log *durability.Log
-}
-
-func (r *Runtime) startLog(_ context.Context, cfg *config.Config) (err error) {
+// openLog recovers the log. If it fails later, the process ends.
+func (r *Runtime) openLog(_ context.Context, cfg *config.Config) (err error) {
 	settings := cfg.Durability
-	if err := backup.CheckFinished(cfg.DataDir); err != nil {
+	if err := datadir.CheckRestored(cfg.DataDir); err != nil {
 		return err
 	}
-	options := wal.Options(settings)
+	options := settings.LogOptions()
 	options.Logger = r.logger.Named("wal")
 	if files, _ := os.ReadDir(settings.DataDir); !settings.Enabled && len(files) > 0 {
 		options.Logger.Warn("durability is off, so the log of an earlier run is neither read nor changed", "dir", settings.DataDir)
 	}
-	leftBehind := wal.LeftBehind(cfg.DataDir, settings.DataDir)
+	leftBehind := datadir.LogLeftBehind(cfg.DataDir, settings.DataDir)
 	if r.log, err = durability.Open(options); err != nil {
 		return err
 	}
@@ -34,17 +30,10 @@ func (r *Runtime) startLog(_ context.Context, cfg *config.Config) (err error) {
 			options.Logger.Warn("started an empty log, without the last run's sessions and messages; if that is not meant, stop, then mount its disk or set durability.data_dir",
 				"dir", settings.DataDir, "last_dir", leftBehind)
 		}
-		wal.NotePlace(cfg.DataDir, settings.DataDir)
+		datadir.NoteLogPlace(cfg.DataDir, settings.DataDir)
 	}
-	r.metrics.MustRegister(wal.NewCollector(r.log, settings.MaxDiskBytes))
-	r.add(part{
-		describe: func(status *api.Status) {
-			stats := r.log.Stats()
-			status.Durability = api.LogStatus{Enabled: stats.Enabled, FsyncPolicy: settings.FsyncPolicy, SizeBytes: stats.SizeBytes, Full: stats.Full}
-		},
-		stop: func(context.Context) error { return r.log.Close() },
-	})
-	r.add(part{stop: background(func(ctx context.Context) {
+	r.parts.add(part{stop: func(context.Context) error { return r.log.Close() }})
+	r.parts.add(part{stop: background(func(ctx context.Context) {
 		select {
 		case <-r.log.Failed():
 			r.fail(r.log.Err())
@@ -52,4 +41,13 @@ func (r *Runtime) startLog(_ context.Context, cfg *config.Config) (err error) {
 		}
 	})})
 	return nil
+}
+
+func (s *service) reportLog(cfg *config.Config) error {
+	settings := cfg.Durability
+	s.parts.add(part{describe: func(status *api.Status) {
+		stats := s.log.Stats()
+		status.Durability = api.LogStatus{Enabled: stats.Enabled, FsyncPolicy: settings.FsyncPolicy, SizeBytes: stats.SizeBytes, Full: stats.Full}
+	}})
+	return s.expose(newLogCollector(s.log, settings.MaxDiskBytes))
 }

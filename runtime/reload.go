@@ -7,7 +7,6 @@ import (
 	"os"
 	"reflect"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,23 +40,21 @@ func (r *Runtime) Reload(ctx context.Context) error {
 	return err
 }
 
-// reloader moves the runtime from one config to the next, one move at a time.
+// reloader moves the runtime from one config to the next, one change at a time.
 type reloader struct {
 	runtime  *Runtime
-	moving   sync.Mutex
 	status   atomic.Pointer[api.ConfigStatus]
 	failures prometheus.Counter
 }
 
 func (r *Runtime) startReloader(_ context.Context, cfg *config.Config) error {
 	l := &r.reloader
-	l.runtime = r
-	l.status.Store(&api.ConfigStatus{Path: cfg.Path, Generation: 1})
-	l.registerMetrics()
+	if err := l.exposeMetrics(); err != nil {
+		return err
+	}
 	r.admin.HandleReload(l)
 	guarantees.Log(r.logger, cfg)
-	r.add(part{
-		describe: func(status *api.Status) { status.Config = *l.status.Load() },
+	r.parts.add(part{
 		stop: background(func(ctx context.Context) {
 			select {
 			case <-r.started:
@@ -65,18 +62,18 @@ func (r *Runtime) startReloader(_ context.Context, cfg *config.Config) error {
 			case <-ctx.Done():
 			}
 			// Wait out a reload in progress; later ones see that the runtime is stopping.
-			l.moving.Lock()
-			defer l.moving.Unlock()
+			l.runtime.changing.Lock()
+			defer l.runtime.changing.Unlock()
 		}),
 	})
 	return nil
 }
 
-func (l *reloader) registerMetrics() {
+func (l *reloader) exposeMetrics() error {
 	l.failures = prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "holdfast_config_reload_failures_total", Help: "Reloads that left the running config alone.",
 	})
-	l.runtime.metrics.MustRegister(l.failures,
+	return l.runtime.expose(&l.runtime.parts, l.failures,
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "holdfast_config_generation", Help: "1 at start, and 1 more for each applied reload.",
 		}, func() float64 { return float64(l.status.Load().Generation) }),
@@ -93,16 +90,16 @@ func (l *reloader) registerMetrics() {
 
 // Plan says what applying a file would do.
 func (l *reloader) Plan(ctx context.Context, file string) (api.Plan, error) {
-	l.moving.Lock()
-	defer l.moving.Unlock()
-	move, err := l.prepare(ctx, file)
-	return move.plan, err
+	l.runtime.changing.Lock()
+	defer l.runtime.changing.Unlock()
+	c, err := l.prepare(ctx, file)
+	return c.plan, err
 }
 
 // Apply reloads the running config file. Any other file would be undone by a restart.
 func (l *reloader) Apply(ctx context.Context, file string) (api.Reloaded, error) {
-	l.moving.Lock()
-	defer l.moving.Unlock()
+	l.runtime.changing.Lock()
+	defer l.runtime.changing.Unlock()
 	if running := l.runtime.config.Load().Path; isOtherFile(file, running) {
 		if running == "" {
 			return api.Reloaded{}, api.Errorf(api.Conflict, "the process was started without a config file; restart it to use %s", file)
@@ -110,8 +107,8 @@ func (l *reloader) Apply(ctx context.Context, file string) (api.Reloaded, error)
 		return api.Reloaded{}, api.Errorf(api.Conflict,
 			"the process runs %s, not %s; copy the new config over that file, or restart with --config", running, file)
 	}
-	move, err := l.prepare(ctx, "")
-	return l.finish(move, err)
+	c, err := l.prepare(ctx, "")
+	return l.finish(c, err)
 }
 
 // isOtherFile is false for a file that this process cannot see, as from outside its container.
@@ -126,17 +123,17 @@ func isOtherFile(file, running string) bool {
 
 // applyChangedFiles does not count a change again that a reload by hand has applied.
 func (l *reloader) applyChangedFiles(ctx context.Context) {
-	l.moving.Lock()
-	defer l.moving.Unlock()
-	move, err := l.prepare(ctx, "")
-	if err == nil && l.status.Load().LastError == "" && move.next.Fingerprint() == l.runtime.config.Load().Fingerprint() {
+	l.runtime.changing.Lock()
+	defer l.runtime.changing.Unlock()
+	c, err := l.prepare(ctx, "")
+	if err == nil && l.status.Load().LastError == "" && c.next.Fingerprint() == l.runtime.config.Load().Fingerprint() {
 		return
 	}
-	_, _ = l.finish(move, err)
+	_, _ = l.finish(c, err)
 }
 
-// move is a prepared change of config.
-type move struct {
+// change is a prepared change of config.
+type change struct {
 	next  *config.Config
 	plan  api.Plan
 	steps []func()
@@ -144,37 +141,33 @@ type move struct {
 
 var errNotServing = api.Errorf(api.Unavailable, "Holdfast is starting or stopping; try again once it runs")
 
-func (l *reloader) prepare(ctx context.Context, file string) (m move, err error) {
+func (l *reloader) prepare(ctx context.Context, file string) (c change, err error) {
 	r := l.runtime
-	if !r.serving.Load() {
-		return m, errNotServing
+	if r.phase() != api.PhaseServing {
+		return c, errNotServing
 	}
 	current := r.config.Load()
-	if m.next, err = load(cmp.Or(file, current.Path)); err != nil {
-		return m, configError{&api.Error{Kind: api.InvalidConfig, Message: err.Error()}}
+	if c.next, err = load(cmp.Or(file, current.Path)); err != nil {
+		return c, configError{&api.Error{Kind: api.InvalidConfig, Message: err.Error()}}
 	}
-	m.plan = api.NewPlan(changedSections(current, m.next))
-	for _, key := range config.RestartKeys(current, m.next) {
-		m.plan.Refuse("%s cannot change while Holdfast runs; restart to apply it, or put it back", key)
+	c.plan = api.NewPlan(changedSections(current, c.next))
+	for _, key := range config.RestartKeys(current, c.next) {
+		c.plan.Refuse("%s cannot change while Holdfast runs; restart to apply it, or put it back", key)
 	}
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
-	for _, p := range r.parts {
-		if p.prepare == nil {
-			continue
-		}
-		if step := p.prepare(ctx, current, m.next, &m.plan); step != nil {
-			m.steps = append(m.steps, step)
-		}
+	c.steps = r.parts.prepare(ctx, current, c.next, &c.plan)
+	if s := r.service.Load(); s != nil {
+		c.steps = append(c.steps, s.parts.prepare(ctx, current, c.next, &c.plan)...)
 	}
-	return m, nil
+	return c, nil
 }
 
-func (l *reloader) finish(m move, err error) (api.Reloaded, error) {
+func (l *reloader) finish(c change, err error) (api.Reloaded, error) {
 	r, status := l.runtime, *l.status.Load()
 	defer l.status.Store(&status)
-	if err == nil && len(m.plan.Refusals) > 0 {
-		err = &api.Error{Kind: api.Conflict, Message: strings.Join(m.plan.Refusals, "\n")}
+	if err == nil && len(c.plan.Refusals) > 0 {
+		err = &api.Error{Kind: api.Conflict, Message: strings.Join(c.plan.Refusals, "\n")}
 	}
 	if errors.Is(err, errNotServing) {
 		return api.Reloaded{}, err
@@ -184,17 +177,17 @@ func (l *reloader) finish(m move, err error) (api.Reloaded, error) {
 		r.logger.Error("reload failed; the running config stays", "error", err)
 		return api.Reloaded{}, err
 	}
-	r.config.Store(m.next)
-	r.logger.SetLevel(hclog.LevelFromString(m.next.Log.Level))
-	for _, step := range m.steps {
+	r.config.Store(c.next)
+	r.logger.SetLevel(hclog.LevelFromString(c.next.Log.Level))
+	for _, step := range c.steps {
 		step()
 	}
 	status.Generation, status.LastError = status.Generation+1, ""
-	r.logger.Info("config reloaded", "generation", status.Generation, "changes", strings.Join(m.plan.Changes, ","))
-	if len(m.plan.Changes) > 0 {
-		guarantees.Log(r.logger, m.next)
+	r.logger.Info("config reloaded", "generation", status.Generation, "changes", strings.Join(c.plan.Changes, ","))
+	if len(c.plan.Changes) > 0 {
+		guarantees.Log(r.logger, c.next)
 	}
-	return api.Reloaded{Generation: status.Generation, Plan: m.plan}, nil
+	return api.Reloaded{Generation: status.Generation, Plan: c.plan}, nil
 }
 
 func changedSections(current, next *config.Config) []string {

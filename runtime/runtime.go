@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,8 +14,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"holdfast/durability"
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/api/version"
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 	"holdfast/internal/files/datadir"
 )
@@ -35,35 +37,35 @@ type Options struct {
 	LogOutput io.Writer
 }
 
-// Runtime is a running bridge and broker.
+// Runtime is a running bridge and broker. It holds what lasts as long as the
+// process: the data folder, the ports and the config. The rest is its service.
 type Runtime struct {
-	config    atomic.Pointer[config.Config]
-	logger    hclog.Logger
-	nodeID    string
-	dataDir   *datadir.Dir
-	metrics   *prometheus.Registry
-	admin     *admin.Server
-	startedAt time.Time
-
+	// These do not change once started is closed.
+	logger       hclog.Logger
+	nodeID       string
+	dataDir      *datadir.Dir
+	metrics      *prometheus.Registry // what /metrics serves
+	registerers  []prometheus.Registerer
+	admin        *admin.Server
 	adminAddress string
-	reloader     reloader
+	log          *durability.Log
+	listeners    []*listener.Listener // in the config's order
+	parts        parts
+	startedAt    time.Time
+	started      chan struct{}
 
-	// parts is complete, and safe to read, once serving is set.
-	parts   []part
-	serving atomic.Bool
-	started chan struct{}
+	// changing is held to replace the config or the service, so that a service
+	// always runs the current config. Reading either needs no lock.
+	changing sync.Mutex
+	config   atomic.Pointer[config.Config]
+	service  atomic.Pointer[service] // nil while none runs
+	reloader reloader
 
-	// life ends when a stop is asked for or a part fails; done closes when all has stopped.
+	// life ends when a stop is asked for or a part fails. stopErr is set before done closes.
 	life    context.Context
 	end     context.CancelCauseFunc
 	done    chan struct{}
 	stopErr error
-
-	logPart
-	storePart
-	archivePart
-	dispatchPart
-	brokerPart
 }
 
 // Start recovers the stored state and returns once the local broker serves.
@@ -80,13 +82,14 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 		started:   make(chan struct{}),
 		done:      make(chan struct{}),
 	}
+	r.registerers = []prometheus.Registerer{r.metrics}
 	r.config.Store(cfg)
+	r.reloader.runtime = r
+	r.reloader.status.Store(&api.ConfigStatus{Path: cfg.Path, Generation: 1})
 	r.life, r.end = context.WithCancelCause(context.Background())
 
 	for _, start := range []func(context.Context, *config.Config) error{
-		r.lockDataDir, r.startAdmin,
-		r.startLog, r.startStore, r.startArchive, r.startDispatch, r.startBroker, r.startSessions,
-		r.startReloader,
+		r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serveAlone, r.acceptClients, r.startReloader,
 	} {
 		if err := errors.Join(ctx.Err(), context.Cause(r.life)); err != nil {
 			return nil, r.abandon(err)
@@ -95,7 +98,6 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 			return nil, r.abandon(err)
 		}
 	}
-	r.serving.Store(true)
 	close(r.started)
 	r.logger.Info("running", "version", version.String(), "node_id", r.nodeID, "admin", r.adminAddress, "data_dir", cfg.DataDir)
 	context.AfterFunc(r.life, r.stopParts)
@@ -128,34 +130,14 @@ func (r *Runtime) fail(cause error) { r.end(cause) }
 
 func (r *Runtime) stopParts() {
 	defer close(r.done)
-	wasServing := r.serving.Swap(false)
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
 	if cause := context.Cause(r.life); !errors.Is(cause, errStopRequested) {
 		r.stopErr = cause
 	}
-	for _, p := range slices.Backward(r.parts) {
-		if p.stop == nil {
-			continue
-		}
-		if err := p.stop(ctx); err != nil && !errors.Is(r.stopErr, err) {
-			r.stopErr = errors.Join(r.stopErr, err)
-		}
-	}
-	if wasServing {
+	r.stopErr = r.parts.stop(ctx, r.stopErr)
+	if r.phase() == api.PhaseStopping {
 		r.logger.Info("stopped")
-	}
-}
-
-// background runs work until the returned function, which suits part.stop, cancels it and waits.
-func background(work func(context.Context)) (stop func(context.Context) error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { work(ctx) })
-	return func(context.Context) error {
-		cancel()
-		running.Wait()
-		return nil
 	}
 }
 
@@ -163,7 +145,7 @@ func (r *Runtime) lockDataDir(_ context.Context, cfg *config.Config) (err error)
 	if r.dataDir, err = datadir.Lock(cfg.DataDir); err != nil {
 		return err
 	}
-	r.add(part{stop: func(context.Context) error { return r.dataDir.Release() }})
+	r.parts.add(part{stop: func(context.Context) error { return r.dataDir.Release() }})
 	if r.nodeID = cfg.NodeID; r.nodeID == "" {
 		r.nodeID, err = r.dataDir.NodeID()
 	}

@@ -8,21 +8,20 @@ import (
 	"holdfast/internal/upstream"
 )
 
-func (r *Runtime) startSessions(_ context.Context, cfg *config.Config) error {
+func (s *service) startSessions(cfg *config.Config) error {
 	sessions, err := upstream.Start(upstream.Options{
-		NodeID:        r.nodeID,
-		Store:         r.store,
-		Log:           r.log,
-		Sink:          r.dispatcher,
-		PublishSystem: r.broker.PublishSystem,
-		Logger:        r.logger.Named("upstream"),
+		NodeID:        s.identity,
+		Store:         s.store,
+		Log:           s.log,
+		Sink:          s.dispatcher,
+		PublishSystem: s.broker.PublishSystem,
+		Logger:        s.logger.Named("upstream"),
 	}, cfg)
 	if err != nil {
 		return err
 	}
-	r.metrics.MustRegister(sessions)
-	r.admin.HandleSessionTasks(sessions)
-	r.add(part{
+	s.routes.HandleSessionTasks(sessions)
+	s.parts.add(part{
 		describe: func(status *api.Status) { status.Sessions = sessions.Status() },
 		level:    sessions.Level,
 		prepare:  sessions.Prepare,
@@ -31,5 +30,5 @@ func (r *Runtime) startSessions(_ context.Context, cfg *config.Config) error {
 			return nil
 		},
 	})
-	return nil
+	return s.expose(sessions)
 }

@@ -13,45 +13,51 @@ func (r *Runtime) Level() string { return string(reporter{r}.Level()) }
 // reporter is the runtime as the admin server sees it.
 type reporter struct{ runtime *Runtime }
 
-// parts is empty while the runtime starts or stops.
-func (r reporter) parts() []part {
-	if !r.runtime.serving.Load() {
+// service is nil while the process starts or stops, since a status would then be incomplete.
+func (r reporter) service() *service {
+	if r.runtime.phase() != api.PhaseServing {
 		return nil
 	}
-	return r.runtime.parts
+	return r.runtime.service.Load()
 }
 
 func (r reporter) Level() api.Level {
-	parts := r.parts()
-	if parts == nil {
-		return api.LevelLive
+	if s := r.service(); s != nil {
+		return s.parts.level()
 	}
-	lowest := api.LevelFull
-	for _, p := range parts {
-		if p.level == nil {
-			continue
-		}
-		if level := p.level(); level.Rank() < lowest.Rank() {
-			lowest = level
-		}
-	}
-	return lowest
+	return api.LevelLive
 }
 
 func (r reporter) Status() api.Status {
-	status := api.Status{
+	s := r.service()
+	status := api.Status{ProcessStatus: api.ProcessStatus{
 		NodeID:        r.runtime.nodeID,
 		Version:       version.String(),
-		Level:         r.Level(),
+		Level:         api.LevelLive,
+		Phase:         r.runtime.phase(),
 		UptimeSeconds: int64(time.Since(r.runtime.startedAt).Seconds()),
-		Sessions:      []api.SessionStatus{},
-		Routes:        []api.RouteStatus{},
-		Warnings:      []string{},
+		Config:        *r.runtime.reloader.status.Load(),
+	}}
+	if status.Phase == api.PhaseStarting {
+		return status
 	}
-	for _, p := range r.parts() {
-		if p.describe != nil {
-			p.describe(&status)
-		}
+	if s != nil {
+		status.Level = s.parts.level()
+		status.ServiceStatus = api.ServiceStatus{Sessions: []api.SessionStatus{}, Routes: []api.RouteStatus{}, Warnings: []string{}}
+		s.parts.describe(&status)
 	}
+	r.runtime.parts.describe(&status)
 	return status
+}
+
+func (r *Runtime) phase() api.Phase {
+	select {
+	case <-r.started:
+	default:
+		return api.PhaseStarting
+	}
+	if r.life.Err() != nil {
+		return api.PhaseStopping
+	}
+	return api.PhaseServing
 }

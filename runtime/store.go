@@ -8,45 +8,39 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"holdfast/internal/api"
-	"holdfast/internal/cli/ledgerops"
 	"holdfast/internal/config"
 	"holdfast/internal/store"
+	"holdfast/internal/upstream"
 )
 
 const strayCheckInterval = 2 * time.Second
 
-type storePart struct {
-	// store holds the ledger and the leases.
-	store *store.Store
-}
-
-// startStore cannot fail: the local broker serves whether or not the store does.
-func (r *Runtime) startStore(_ context.Context, cfg *config.Config) error {
-	r.store = store.Open(store.OptionsFrom(cfg))
+// startStore does not wait for the store: the local broker serves whether or not it does.
+func (s *service) startStore(cfg *config.Config) error {
+	s.store = store.Open(store.OptionsFrom(cfg))
 	var strays atomic.Pointer[[]string]
 	strays.Store(new([]string))
-	r.metrics.MustRegister(r.store, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+	s.parts.add(part{stop: func(context.Context) error {
+		s.store.Close()
+		return nil
+	}})
+	s.parts.add(part{
+		describe: func(status *api.Status) { status.Warnings = append(status.Warnings, *strays.Load()...) },
+		stop:     background(func(ctx context.Context) { s.followStrayRecords(ctx, &strays) }),
+	})
+	return s.expose(s.store, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "holdfast_ledger_unconfigured_records",
 		Help: "Ledger records with live filters that the config does not mention.",
 	}, func() float64 { return float64(len(*strays.Load())) }))
-	r.add(part{stop: func(context.Context) error {
-		r.store.Close()
-		return nil
-	}})
-	r.add(part{
-		describe: func(status *api.Status) { status.Warnings = append(status.Warnings, *strays.Load()...) },
-		stop:     background(func(ctx context.Context) { r.followStrayRecords(ctx, &strays) }),
-	})
-	return nil
 }
 
 // followStrayRecords warns of broker sessions that go on collecting messages
 // with nobody to fetch them. It ends when none is left, since a reload that
 // would leave another behind is refused.
-func (r *Runtime) followStrayRecords(ctx context.Context, current *atomic.Pointer[[]string]) {
-	logger := r.logger.Named("ledger")
+func (s *service) followStrayRecords(ctx context.Context, current *atomic.Pointer[[]string]) {
+	logger := s.logger.Named("ledger")
 	for first, logged := true, false; ; first = false {
-		warnings, err := ledgerops.New(r.config.Load(), r.store).StrayWarnings(ctx)
+		warnings, err := upstream.StrayWarnings(ctx, s.runtime.config.Load(), s.store)
 		switch {
 		case err == nil:
 			if current.Store(&warnings); len(warnings) == 0 {

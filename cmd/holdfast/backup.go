@@ -8,7 +8,6 @@ import (
 
 	"holdfast/internal/cli"
 	"holdfast/internal/cli/backup"
-	"holdfast/internal/wal"
 )
 
 func init() {
@@ -27,7 +26,7 @@ The config, and the passwords, keys and token that it names, are not copied.`,
 		if err != nil {
 			return err
 		}
-		stop := wal.ShowProgress(cmd.ErrOrStderr(), "copying")
+		stop := cli.ShowProgress(cmd.ErrOrStderr(), "copying")
 		taken, err := backup.Take(cmd.Context(), cfg, args[0])
 		if stop(); err != nil {
 			return err

@@ -44,7 +44,7 @@ and a power cut, and names the weakest setting. It changes nothing and connects 
 			return cli.PrintJSON(out, checkResult{Valid: true, Errors: config.Problems{}, Report: &report})
 		}
 		_, _ = fmt.Fprintf(out, "%s is valid. Acknowledged messages survive:\n\n", cmp.Or(cfg.Path, "There is no config file, and the default config"))
-		return report.Print(out)
+		return cli.PrintGuarantees(out, report)
 	}
 	root.AddCommand(cmd)
 }

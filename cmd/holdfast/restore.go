@@ -8,7 +8,6 @@ import (
 
 	"holdfast/internal/cli"
 	"holdfast/internal/cli/backup"
-	"holdfast/internal/wal"
 )
 
 func init() {
@@ -26,7 +25,7 @@ empty or absent; nothing is ever overwritten. Messages that were delivered after
 		if err != nil {
 			return err
 		}
-		stop := wal.ShowProgress(cmd.ErrOrStderr(), "copying")
+		stop := cli.ShowProgress(cmd.ErrOrStderr(), "copying")
 		restored, err := backup.Restore(cmd.Context(), cfg, args[0])
 		if stop(); err != nil {
 			return err

@@ -8,7 +8,6 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/cli"
-	"holdfast/internal/wal"
 )
 
 func init() {
@@ -80,7 +79,7 @@ may be running. It exits with 1 if synced data is damaged; a torn tail is no dam
 		if err != nil {
 			return err
 		}
-		stop := wal.ShowProgress(cmd.ErrOrStderr(), "checking the log")
+		stop := cli.ShowProgress(cmd.ErrOrStderr(), "checking the log")
 		report, err := durability.Verify(paths[0])
 		if stop(); err != nil {
 			return adviseOnLog(err)
@@ -109,8 +108,8 @@ The damaged files are kept in the log's "damaged" folder. Holdfast must be stopp
 		if err != nil {
 			return err
 		}
-		stop := wal.ShowProgress(cmd.ErrOrStderr(), "repairing the log")
-		report, err := durability.Repair(wal.Options(cfg.Durability))
+		stop := cli.ShowProgress(cmd.ErrOrStderr(), "repairing the log")
+		report, err := durability.Repair(cfg.Durability.LogOptions())
 		if stop(); errors.Is(err, durability.ErrLocked) {
 			return fmt.Errorf("the log in %s is in use; stop Holdfast first", cfg.Durability.DataDir)
 		} else if err != nil {
@@ -128,6 +127,6 @@ func printLogReport(cmd *cobra.Command, report durability.Report, asJSON bool) e
 	if asJSON {
 		return cli.PrintJSON(cmd.OutOrStdout(), report)
 	}
-	wal.PrintReport(cmd.OutOrStdout(), report)
+	cli.PrintLogReport(cmd.OutOrStdout(), report)
 	return nil
 }

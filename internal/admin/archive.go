@@ -25,15 +25,15 @@ type Archive interface {
 }
 
 // HandleArchive serves /api/v1/archive.
-func (s *Server) HandleArchive(messages Archive) {
-	s.Handle("GET /api/v1/archive", archiveJSON(func(r *http.Request) (archive.Page, error) {
+func (routes *Routes) HandleArchive(messages Archive) {
+	routes.Handle("GET /api/v1/archive", archiveJSON(func(r *http.Request) (archive.Page, error) {
 		selection, err := parseSelection(r.URL.RawQuery)
 		if err != nil {
 			return archive.Page{}, err
 		}
 		return messages.List(r.Context(), selection)
 	}))
-	s.Handle("GET /api/v1/archive/{ulid}", archiveJSON(func(r *http.Request) (archive.Row, error) {
+	routes.Handle("GET /api/v1/archive/{ulid}", archiveJSON(func(r *http.Request) (archive.Row, error) {
 		return messages.Get(r.Context(), r.PathValue("ulid"))
 	}))
 }

@@ -26,9 +26,9 @@ type Broker interface {
 }
 
 // HandleBroker serves /api/v1/clients and /api/v1/retained.
-func (s *Server) HandleBroker(b Broker) {
-	s.Handle("GET /api/v1/clients", JSON(func(r *http.Request) (api.ClientList, error) { return listClients(b, r) }))
-	s.Handle("GET /api/v1/retained", JSON(func(r *http.Request) (api.RetainedList, error) { return listRetained(b, r) }))
+func (routes *Routes) HandleBroker(b Broker) {
+	routes.Handle("GET /api/v1/clients", JSON(func(r *http.Request) (api.ClientList, error) { return listClients(b, r) }))
+	routes.Handle("GET /api/v1/retained", JSON(func(r *http.Request) (api.RetainedList, error) { return listRetained(b, r) }))
 }
 
 func listClients(b Broker, r *http.Request) (api.ClientList, error) {

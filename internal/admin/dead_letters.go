@@ -19,25 +19,25 @@ const (
 )
 
 // HandleDeadLetters adds the dead-letter API.
-func (s *Server) HandleDeadLetters(letters api.DeadLetters) {
-	s.Handle("GET "+DeadLettersPath, JSON(func(r *http.Request) (api.LetterPage, error) {
+func (routes *Routes) HandleDeadLetters(letters api.DeadLetters) {
+	routes.Handle("GET "+DeadLettersPath, JSON(func(r *http.Request) (api.LetterPage, error) {
 		query, err := parseLetterQuery(r.URL.Query())
 		if err != nil {
 			return api.LetterPage{}, err
 		}
 		return letters.ListLetters(r.Context(), query)
 	}))
-	s.Handle("GET "+DeadLettersPath+"/{id}", JSON(func(r *http.Request) (api.DeadLetter, error) {
+	routes.Handle("GET "+DeadLettersPath+"/{id}", JSON(func(r *http.Request) (api.DeadLetter, error) {
 		return letters.ShowLetter(r.Context(), r.PathValue("id"))
 	}))
-	s.Handle("POST "+DeadLettersPath+"/redrive", JSON(func(r *http.Request) (api.LetterResult, error) {
+	routes.Handle("POST "+DeadLettersPath+"/redrive", JSON(func(r *http.Request) (api.LetterResult, error) {
 		request, err := Body[api.RedriveRequest](r)
 		if err != nil {
 			return api.LetterResult{}, err
 		}
 		return letters.RedriveLetters(r.Context(), request)
 	}))
-	s.Handle("POST "+DeadLettersPath+"/delete", JSON(func(r *http.Request) (api.LetterResult, error) {
+	routes.Handle("POST "+DeadLettersPath+"/delete", JSON(func(r *http.Request) (api.LetterResult, error) {
 		selection, err := Body[api.LetterSelection](r)
 		if err != nil {
 			return api.LetterResult{}, err

@@ -8,9 +8,9 @@ import (
 )
 
 // HandleReload adds the plan and reload routes.
-func (s *Server) HandleReload(reloader api.Reloader) {
-	s.Handle("POST /api/v1/plan", withFile(reloader.Plan))
-	s.Handle("POST /api/v1/reload", withFile(reloader.Apply))
+func (routes *Routes) HandleReload(reloader api.Reloader) {
+	routes.Handle("POST /api/v1/plan", withFile(reloader.Plan))
+	routes.Handle("POST /api/v1/reload", withFile(reloader.Apply))
 }
 
 func withFile[Reply api.Plan | api.Reloaded](answer func(context.Context, string) (Reply, error)) http.Handler {

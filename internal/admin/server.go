@@ -10,11 +10,12 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"holdfast/internal/api"
-
 	"github.com/hashicorp/go-hclog"
+
+	"holdfast/internal/api"
 )
 
 const apiPrefix = "/api/v1/"
@@ -25,18 +26,35 @@ type Node interface {
 	Status() api.Status
 }
 
-// Server answers on the admin port. Handlers can be added while it serves.
+// Routes are handlers under /api/v1/, behind the token. The zero value has none.
+type Routes struct{ mux http.ServeMux }
+
+// Handle adds a handler, which it may while requests are served.
+func (routes *Routes) Handle(pattern string, handler http.Handler) {
+	routes.mux.Handle(pattern, handler)
+}
+
+func (routes *Routes) has(r *http.Request) bool {
+	_, pattern := routes.mux.Handler(r)
+	return pattern != ""
+}
+
+// Server answers on the admin port. Its own Routes last as long as it does.
 type Server struct {
-	node      Node
-	token     string
-	open, api *http.ServeMux
-	http      *http.Server
-	cancel    context.CancelFunc
+	Routes
+	// service holds the routes that need the log, and is nil while nothing runs on it.
+	service atomic.Pointer[Routes]
+
+	node   Node
+	token  string
+	open   *http.ServeMux
+	http   *http.Server
+	cancel context.CancelFunc
 }
 
 // NewServer returns a server with the probes, the metrics and the status.
 func NewServer(node Node, token string, metrics http.Handler, logger hclog.Logger) *Server {
-	s := &Server{node: node, token: token, open: http.NewServeMux(), api: http.NewServeMux()}
+	s := &Server{node: node, token: token, open: http.NewServeMux()}
 	requests, cancel := context.WithCancel(context.Background())
 	s.cancel = cancel
 	s.http = &http.Server{
@@ -55,8 +73,8 @@ func NewServer(node Node, token string, metrics http.Handler, logger hclog.Logge
 	return s
 }
 
-// Handle adds a handler under /api/v1/, behind the token.
-func (s *Server) Handle(pattern string, handler http.Handler) { s.api.Handle(pattern, handler) }
+// SetServiceRoutes replaces the routes that need the log. With nil they answer that Holdfast is not ready.
+func (s *Server) SetServiceRoutes(routes *Routes) { s.service.Store(routes) }
 
 // HandleOpen adds a handler outside /api/v1/, for anyone.
 func (s *Server) HandleOpen(pattern string, handler http.Handler) { s.open.Handle(pattern, handler) }
@@ -84,16 +102,20 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Cache-Control", "no-store")
-	_, pattern := s.api.Handler(r)
+	r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
+	service := s.service.Load()
 	switch {
 	case !s.authorized(r):
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		WriteError(w, api.Errorf(api.Unauthorized, "missing or wrong token: send \"Authorization: Bearer\" with the content of admin.token_file"))
-	case pattern == "" && s.node.Level() == api.LevelLive:
-		WriteError(w, api.Errorf(api.Unavailable, "Holdfast is starting: wait with `holdfast status --wait running`"))
+	case s.has(r):
+		s.mux.ServeHTTP(w, r)
+	case service != nil:
+		service.mux.ServeHTTP(w, r)
+	case s.node.Level() == api.LevelLive:
+		WriteError(w, api.Errorf(api.Unavailable, "Holdfast is starting or stopping: wait with `holdfast status --wait running`"))
 	default:
-		r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
-		s.api.ServeHTTP(w, r)
+		s.mux.ServeHTTP(w, r)
 	}
 }
 

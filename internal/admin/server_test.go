@@ -9,15 +9,17 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/internal/api"
-
 	"github.com/hashicorp/go-hclog"
+
+	"holdfast/internal/api"
 )
 
 type nodeAtLevel api.Level
 
-func (n nodeAtLevel) Level() api.Level   { return api.Level(n) }
-func (n nodeAtLevel) Status() api.Status { return api.Status{NodeID: "edge-1", Level: api.Level(n)} }
+func (n nodeAtLevel) Level() api.Level { return api.Level(n) }
+func (n nodeAtLevel) Status() api.Status {
+	return api.Status{ProcessStatus: api.ProcessStatus{NodeID: "edge-1", Level: api.Level(n)}}
+}
 
 func TestServerRoutes(t *testing.T) {
 	server := NewServer(nodeAtLevel(api.LevelConnected), "secret", http.NotFoundHandler(), hclog.NewNullLogger())

@@ -7,13 +7,13 @@ import (
 )
 
 // HandleSessionTasks adds the routes of `migrate`, `session` and `ledger`.
-func (s *Server) HandleSessionTasks(runner api.TaskRunner) {
-	s.Handle("POST /api/v1/ledger/reread", JSON(func(r *http.Request) (struct{}, error) {
+func (routes *Routes) HandleSessionTasks(runner api.TaskRunner) {
+	routes.Handle("POST /api/v1/ledger/reread", JSON(func(r *http.Request) (struct{}, error) {
 		runner.RereadLedger(r.Context())
 		return struct{}{}, nil
 	}))
 	for _, task := range []api.SessionTask{api.TaskDrain, api.TaskVerify, api.TaskReset, api.TaskRetire} {
-		s.Handle("POST /api/v1/sessions/{name}/"+string(task), JSON(func(r *http.Request) (api.TaskResult, error) {
+		routes.Handle("POST /api/v1/sessions/{name}/"+string(task), JSON(func(r *http.Request) (api.TaskResult, error) {
 			request, err := Body[api.TaskRequest](r)
 			if err != nil {
 				return api.TaskResult{}, err

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 )
@@ -30,19 +31,50 @@ func ParseLevel(name string) (Level, error) {
 // Rank counts from 0 for live to 4 for full.
 func (l Level) Rank() int { return slices.Index(levels, l) }
 
+// Phase says where a process is in its life.
+type Phase string
+
+// The phases, in order.
+const (
+	PhaseStarting Phase = "starting"
+	PhaseServing  Phase = "serving"
+	PhaseStopping Phase = "stopping"
+)
+
 // Status is the body of GET /api/v1/status.
 type Status struct {
-	NodeID        string          `json:"node_id"`
-	Version       string          `json:"version"`
-	Level         Level           `json:"level"`
-	UptimeSeconds int64           `json:"uptime_seconds"`
-	DeadLetters   int             `json:"dead_letters"`
-	Config        ConfigStatus    `json:"config"`
-	Broker        BrokerStatus    `json:"broker"`
-	Durability    LogStatus       `json:"durability"`
-	Archive       ArchiveStatus   `json:"archive"`
-	Sessions      []SessionStatus `json:"sessions"`
-	Routes        []RouteStatus   `json:"routes"`
+	ProcessStatus
+	// ServiceStatus is unknown at LevelLive, and complete at any other.
+	ServiceStatus
+}
+
+// MarshalJSON leaves out what is not known, lest "no sessions" be taken for a fact.
+func (s Status) MarshalJSON() ([]byte, error) {
+	if s.Level == LevelLive {
+		return json.Marshal(s.ProcessStatus)
+	}
+	type fields Status
+	return json.Marshal(fields(s))
+}
+
+// ProcessStatus is what a process always knows of itself.
+type ProcessStatus struct {
+	NodeID        string       `json:"node_id"`
+	Version       string       `json:"version"`
+	Level         Level        `json:"level"`
+	Phase         Phase        `json:"phase"`
+	UptimeSeconds int64        `json:"uptime_seconds"`
+	Config        ConfigStatus `json:"config"`
+}
+
+// ServiceStatus describes all that runs on the log.
+type ServiceStatus struct {
+	DeadLetters int             `json:"dead_letters"`
+	Broker      BrokerStatus    `json:"broker"`
+	Durability  LogStatus       `json:"durability"`
+	Archive     ArchiveStatus   `json:"archive"`
+	Sessions    []SessionStatus `json:"sessions"`
+	Routes      []RouteStatus   `json:"routes"`
 	// Warnings name stored state that no config mentions.
 	Warnings []string `json:"warnings"`
 }

@@ -41,6 +41,7 @@ func printSummary(w io.Writer, status api.Status) {
 	defer func() { _ = table.Flush() }()
 	table.Row("Level", string(status.Level))
 	if status.Level == api.LevelLive {
+		table.Row("Phase", string(status.Phase)+"; sessions, routes and the log are not known meanwhile")
 		return
 	}
 	broker, log := status.Broker, status.Durability

@@ -8,6 +8,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/config"
+	"holdfast/internal/files/datadir"
 	"holdfast/internal/testenv"
 	"holdfast/router"
 )
@@ -56,7 +57,7 @@ func TestAStoppedNodeIsBackedUpAndRestoredElsewhere(t *testing.T) {
 	check(t, err)
 	_, err = Restore(t.Context(), target, dir)
 	check(t, err)
-	check(t, CheckFinished(target.DataDir))
+	check(t, datadir.CheckRestored(target.DataDir))
 	expectRetained(t, target, 1)
 }
 
@@ -101,8 +102,8 @@ func TestASharedLedgerThatSurvivedIsKept(t *testing.T) {
 
 func TestAnInterruptedRestoreIsNoticed(t *testing.T) {
 	dir := t.TempDir()
-	testenv.WriteFile(t, filepath.Join(dir, unfinishedName), "")
-	expectError(t, CheckFinished(dir), "has not finished")
+	testenv.WriteFile(t, filepath.Join(dir, datadir.RestoreMarker), "")
+	expectError(t, datadir.CheckRestored(dir), "has not finished")
 }
 
 func FuzzManifest(f *testing.F) {

@@ -12,10 +12,8 @@ import (
 
 	"holdfast/internal/config"
 	"holdfast/internal/files/atomicfile"
+	"holdfast/internal/files/datadir"
 )
-
-// unfinishedName marks a data folder from the start of a restore to its end.
-const unfinishedName = "restore-unfinished"
 
 // Restored describes a finished restore.
 type Restored struct {
@@ -23,14 +21,6 @@ type Restored struct {
 	Parts     []Part    `json:"parts"`
 	// Notes name the parts that were left out, and what to do about each.
 	Notes []string `json:"notes,omitempty"`
-}
-
-// CheckFinished refuses a data folder that holds only part of a backup.
-func CheckFinished(dataDir string) error {
-	if _, err := os.Lstat(filepath.Join(dataDir, unfinishedName)); err == nil {
-		return fmt.Errorf("a restore into %s has not finished; if it was interrupted, empty the folder and run `holdfast restore` again", dataDir)
-	}
-	return nil
 }
 
 // Restore puts a backup's parts where the config wants them. It overwrites nothing,
@@ -80,7 +70,7 @@ func reasonToSkip(file File, cfg *config.Config, dir string) string {
 }
 
 func (c *creations) restore(ctx context.Context, cfg *config.Config, dir string, files []File) error {
-	marker := filepath.Join(cfg.DataDir, unfinishedName)
+	marker := filepath.Join(cfg.DataDir, datadir.RestoreMarker)
 	if _, err := c.file(ctx, marker, strings.NewReader("")); err != nil {
 		return err
 	}

@@ -62,27 +62,6 @@ func (o *Operator) configured() map[ledger.Identity]string {
 	return names
 }
 
-// StrayWarnings describes each record with live filters that the config does not mention.
-func (o *Operator) StrayWarnings(ctx context.Context) (warnings []string, err error) {
-	const namedFilters = 10
-	records, err := o.ledger.List(ctx)
-	configured := o.configured()
-	for _, record := range records {
-		live := record.Live()
-		if configured[record.Identity] != "" || len(live) == 0 {
-			continue
-		}
-		filters := fmt.Sprintf("%q", live[:min(len(live), namedFilters)])
-		if len(live) > namedFilters {
-			filters += fmt.Sprintf(" and %d more", len(live)-namedFilters)
-		}
-		warnings = append(warnings, fmt.Sprintf("The ledger has live filters %s for %s, which no session in the config mentions (last known as %q). "+
-			"Unless another host runs it, the broker keeps queueing for it. If only the broker's address changed, run `holdfast ledger move`; "+
-			"otherwise put it back and run `holdfast session retire`. See runbooks/ledger-store.md.", filters, record.Identity, record.Session))
-	}
-	return warnings, err
-}
-
 // find returns a session's record for reading. Where the config leads to
 // none, it takes the one record that was last known by that name: the old
 // config may be just what the operator has lost.

@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/cli"
 	"holdfast/internal/config"
 	"holdfast/internal/store"
+	"holdfast/internal/upstream"
 	"holdfast/lease"
 	"holdfast/ledger"
 	"holdfast/router"
@@ -103,10 +104,10 @@ func TestRecordThatTheConfigLeftBehindIsAStrayAndStillReadable(t *testing.T) {
 	s := &store.Memory{}
 	before, after := operator(t, s, sessions), operator(t, s, strings.Replace(sessions, "edge-1", "edge-9", 1))
 	before.want(t, router.Route{Name: "a", Filter: "a\u202e", To: "local"})
-	if strays, err := before.StrayWarnings(t.Context()); err != nil || len(strays) != 0 {
+	if strays, err := upstream.StrayWarnings(t.Context(), before.config, s); err != nil || len(strays) != 0 {
 		t.Fatalf("strays %+v, %v", strays, err)
 	}
-	if strays, err := after.StrayWarnings(t.Context()); err != nil || len(strays) != 1 {
+	if strays, err := upstream.StrayWarnings(t.Context(), after.config, s); err != nil || len(strays) != 1 {
 		t.Fatalf("strays %+v, %v", strays, err)
 	}
 	listing, err := after.Show(t.Context(), "cloud")

@@ -1,4 +1,4 @@
-package wal
+package datadir
 
 import (
 	"os"
@@ -16,9 +16,9 @@ func lastPlace(dataDir string) string {
 	return strings.TrimSuffix(string(content), "\n")
 }
 
-// LeftBehind returns the folder of the last run's log if logDir holds none, as when
+// LogLeftBehind returns the folder of the last run's log if logDir holds none, as when
 // its disk is not mounted. Otherwise it returns "".
-func LeftBehind(dataDir, logDir string) string {
+func LogLeftBehind(dataDir, logDir string) string {
 	entries, _ := os.ReadDir(logDir) // opening the log reports what is wrong with the folder
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".wal" {
@@ -28,8 +28,8 @@ func LeftBehind(dataDir, logDir string) string {
 	return lastPlace(dataDir)
 }
 
-// NotePlace records where the log is. It only serves a warning, so a full disk may defeat it.
-func NotePlace(dataDir, logDir string) {
+// NoteLogPlace records where the log is. It only serves a warning, so a full disk may defeat it.
+func NoteLogPlace(dataDir, logDir string) {
 	if lastPlace(dataDir) != logDir {
 		_ = atomicfile.Write(filepath.Join(dataDir, placeName), []byte(logDir+"\n"), 0o600)
 	}
