@@ -5,70 +5,76 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/broker"
-	"holdfast/outbox"
 )
 
-// apply carries out the plan, and notes in the receipt each lane that it appends to.
-func (p *passage) apply(receipt *Receipt) error {
-	if p.feed.Queue != nil && len(p.writes) == 0 {
-		p.newWrite()
+// apply carries out all of a plan, or none of it and says why.
+func (d *Dispatcher) apply(b *broker.Batch, p *plan) error {
+	if p.refusal != nil {
+		return p.refusal
 	}
-	for i := range p.writes {
-		w := &p.writes[i]
-		heard, err := w.store(p.batch, &w.message, p.feed, w.local != nil)
-		if errors.Is(err, broker.ErrRetainedFull) && !p.redriving {
-			err = p.parkInsteadOfPublishing(w, err)
-		}
-		if err != nil {
+	if err := reserve(b.Tx(), p); err != nil {
+		return err
+	}
+	// With the room reserved, only a log that has failed gives an error, and then nothing is acknowledged.
+	for i := range p.forms {
+		if err := applyForm(b, p, i); err != nil {
 			return err
 		}
-		p.feed = durability.Target{}
-		for _, r := range w.queued {
-			receipt.touch(r.lane)
-		}
-		switch {
-		case w.local == nil || w.unheardIsParked:
-		case heard:
-			w.local.counts.messages.Add(1)
-			w.local.counts.delivered.Add(1)
-		default:
-			w.local.count(dropNoSubscriber)
-		}
 	}
-	for i := range p.parked {
-		if err := p.letters.Park(p.batch.Tx(), &p.parked[i]); err != nil {
+	for i := range p.letters {
+		if err := d.letters.Park(b.Tx(), &p.letters[i]); err != nil {
 			return err
 		}
-		if name := p.parked[i].Route.Name; name != "" {
-			counts := p.counts.of(name)
+		if name := p.letters[i].Route.Name; name != "" {
+			counts := d.counts.of(name)
 			counts.messages.Add(1)
 			counts.parked.Add(1)
 		}
 	}
-	p.countStopped()
+	for _, dropped := range p.drops {
+		dropped.route.count(dropped.why)
+	}
+	switch p.guarded {
+	case dropLoop:
+		d.counts.returned.Add(1)
+	case dropHopLimit:
+		d.counts.overHopLimit.Add(1)
+	}
 	return nil
 }
 
-// parkInsteadOfPublishing is for a refusal by the broker that waiting does not cure.
-func (p *passage) parkInsteadOfPublishing(w *write, refusal error) error {
-	p.park(w.local.Route, outbox.ReasonRefused, refusal.Error())
-	if err := p.letters.Fits(p.batch.Tx(), &p.parked[len(p.parked)-1]); err != nil {
-		return err
+// reserve takes the room that the plan needs in the log. QoS 0 goes on unarchived if there is none.
+func reserve(tx *durability.Tx, p *plan) error {
+	err := tx.Reserve(p.logBytes(tx))
+	if err != nil && p.feed.Queue != nil && p.forms[0].message.QoS == 0 && errors.Is(err, durability.ErrFull) {
+		p.feed = durability.Target{}
+		return tx.Reserve(p.logBytes(tx))
 	}
-	w.local = nil
-	_, err := w.store(p.batch, &w.message, p.feed, false)
 	return err
 }
 
-func (p *passage) countStopped() {
-	for _, stopped := range p.stopped {
-		stopped.route.count(stopped.why)
-	}
+func applyForm(b *broker.Batch, p *plan, i int) (err error) {
+	f, targets := &p.forms[i], p.targets(i)
 	switch {
-	case len(p.stopped) == 0:
-	case p.stopped[0].why == dropLoop:
-		p.counts.returned.Add(1)
-	default:
-		p.counts.overHopLimit.Add(1)
+	case f.local != notPublished:
+		err = b.Apply(&p.local.Forms[f.local], &f.message, targets)
+	case len(targets) > 0:
+		err = b.Tx().Append(&f.message, targets, false)
 	}
+	if err != nil {
+		return err
+	}
+	if f.via != nil {
+		f.via.counts.messages.Add(1)
+		f.via.counts.delivered.Add(1)
+	}
+	for _, r := range f.queued {
+		r.counts.messages.Add(1)
+		r.lane.Trim(b.Tx())
+	}
+	for _, r := range f.unlogged {
+		r.counts.messages.Add(1)
+		r.lane.Forward(&f.message, r.target)
+	}
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"holdfast/durability"
+	"holdfast/internal/broker"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -230,13 +231,13 @@ func BenchmarkGate(b *testing.B) {
 	for _, topics := range []int{1, 2} {
 		b.Run(fmt.Sprintf("topics=%d/broker alone", topics), func(b *testing.B) {
 			for i := range b.N {
-				_, _ = batch.Publish(&unrouted[i%topics], nil)
+				_, _ = f.enterUnrouted(batch, broker.Publisher{}, &unrouted[i%topics])
 			}
 		})
 		b.Run(fmt.Sprintf("topics=%d/through the gate", topics), func(b *testing.B) {
 			b.ReportAllocs()
 			for i := range b.N {
-				_, _ = f.Enter(batch, &unrouted[i%topics])
+				_, _ = f.Enter(batch, broker.Publisher{}, &unrouted[i%topics])
 			}
 		})
 	}

@@ -1,8 +1,15 @@
 // Package dispatch decides where each message goes that enters the node, from
 // a local client or from an upstream, and accounts for it per route.
 //
-// The route table and all scratch space are guarded by the log's lock, which
-// every message holds anyway. A reload therefore falls between two messages.
+// A message has one of three ways in: Enter for a local publish, Deliver for an
+// upstream's, and redrive for a dead letter. Each describes the arrival, and
+// then takes the same two steps under the broker's and the log's locks:
+//
+//  1. planMessage decides the forms of the message, the queues that get each,
+//     the dead letters and the drops, and checks the sum against every limit.
+//  2. apply reserves the plan's room in the log, and then carries out all of it.
+//
+// The route table is guarded by the log's lock too, so a reload falls between two messages.
 package dispatch
 
 import (
@@ -46,18 +53,22 @@ type Dispatcher struct {
 	archive Stamper
 	guard   *router.LoopGuard
 	letters *outbox.DeadLetters
-	office  *Letters
 	logger  hclog.Logger
-	counts  tally
+	counts  counters
+	// operator serves the dlq commands.
+	operator *Letters
 	// published is the table, for readers that do not hold the log's lock.
 	published atomic.Pointer[table]
 
 	// Guarded by the log's lock.
-	table   *table
-	blocked map[string]blockage
-	scratch scratch
+	table *table
+	// blocked has the sessions whose last delivery found no room.
+	blocked map[string]refusedDelivery
+	// plan is empty between messages. It and resolved are kept only for their capacity.
+	plan     plan
+	resolved []*route
 
-	// mu guards outboxes. It is never held while waiting for the log's lock.
+	// mu guards outboxes, which is replaced and never changed. It is never held while waiting for the log's lock.
 	mu       sync.Mutex
 	outboxes map[string]*outbox.Outbox
 }
@@ -71,13 +82,13 @@ func New(options Options) *Dispatcher {
 		log: options.Log, archive: options.Archive, logger: options.Logger,
 		guard:    router.NewLoopGuard(options.NodeID),
 		letters:  outbox.OpenDeadLetters(options.Log, options.Logger),
-		blocked:  map[string]blockage{},
+		blocked:  map[string]refusedDelivery{},
 		outboxes: map[string]*outbox.Outbox{},
 	}
 	for _, session := range outbox.Sessions(d.log) {
 		d.Outbox(session)
 	}
-	d.office = &Letters{log: d.log, store: d.letters, dispatcher: d}
+	d.operator = &Letters{log: d.log, store: d.letters, dispatcher: d}
 	d.Reconfigure(options.Config)
 	return d
 }
@@ -86,7 +97,7 @@ func New(options Options) *Dispatcher {
 func (d *Dispatcher) Attach(b *broker.Broker) { d.broker = b }
 
 // Letters returns the operator's view of the dead letters.
-func (d *Dispatcher) Letters() *Letters { return d.office }
+func (d *Dispatcher) Letters() *Letters { return d.operator }
 
 // Outbox returns a session's outbox. Call it outside a Tx.
 func (d *Dispatcher) Outbox(session string) *outbox.Outbox {

@@ -73,7 +73,7 @@ func message(topic, payload string) router.Message {
 func (f *fixture) publish(m router.Message) error {
 	b := f.broker.Begin()
 	defer b.Commit()
-	_, err := f.Enter(b, &m)
+	_, err := f.Enter(b, broker.Publisher{}, &m)
 	return err
 }
 

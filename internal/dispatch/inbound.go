@@ -68,31 +68,58 @@ func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, 
 	nowUnixMs := time.Now().UnixMilli()
 	b := d.broker.Begin()
 	delete(d.blocked, session)
-	p := &d.scratch.passage
 	for i := range batch {
-		p.begin(d, b, session, &batch[i].Message)
-		if p.message.ArrivedUnixMs == 0 {
-			p.message.ArrivedUnixMs = nowUnixMs
-		}
-		if err = p.plan(&batch[i]); err == nil {
-			err = p.apply(&receipt)
-		}
-		if wantsRoom(err) && p.message.QoS == 0 { // it will not be sent again
-			countAll(p.routes, dropOverflow)
-			err = nil
-		}
-		if err != nil {
+		if err = d.deliverOne(b, session, &batch[i], nowUnixMs, &receipt); err != nil {
 			break
 		}
 		receipt.Accepted++
 	}
 	if wantsRoom(err) {
-		d.block(session, err, p.message.Size())
 		receipt.Refusal, err = err, nil
 	}
-	p.end()
 	receipt.Position = b.Commit()
 	return receipt, err
+}
+
+func (d *Dispatcher) deliverOne(b *broker.Batch, session string, in *Inbound, nowUnixMs int64, receipt *Receipt) error {
+	p := d.planner(b)
+	defer p.reset()
+	p.source, p.session, p.routes, p.parkAs = fromUpstream, session, d.resolve(b.Tx(), in.Routes), in.Park
+	p.publisher.Resent, p.message = in.Resent, in.Message
+	if in.Unmatched {
+		p.parkAs = outbox.ReasonUnmatched
+	}
+	if p.message.ArrivedUnixMs == 0 {
+		p.message.ArrivedUnixMs = nowUnixMs
+	}
+	p.planMessage()
+	err := d.apply(b, p.plan)
+	switch {
+	case err == nil:
+		for i := range p.forms {
+			for _, r := range p.forms[i].queued {
+				receipt.touch(r.lane)
+			}
+		}
+	case !wantsRoom(err):
+	case p.message.QoS == 0: // it will not be sent again
+		for _, h := range p.hops {
+			h.route.count(dropOverflow)
+		}
+		return nil
+	default:
+		d.block(session, err, p.plan, b.Tx())
+	}
+	return err
+}
+
+// resolve returns a slice that is valid until the next call.
+func (d *Dispatcher) resolve(tx *durability.Tx, routes []router.Route) []*route {
+	d.resolved = d.resolved[:0]
+	for i := range routes {
+		d.resolved = append(d.resolved, d.table.resolve(tx, &routes[i]))
+	}
+	return d.resolved
 }
 
 func wantsRoom(err error) bool {
@@ -103,22 +130,24 @@ func wantsRoom(err error) bool {
 	return full || errors.Is(err, durability.ErrFull) || errors.Is(err, outbox.ErrDeadLettersFull) || errors.Is(err, broker.ErrQueueFull)
 }
 
-// blockage is the last refusal of a session's message.
-type blockage struct {
-	cause        error
-	at           time.Time
-	messageBytes int
-	letterBytes  int64
+// refusedDelivery is the last refusal of a session's message.
+type refusedDelivery struct {
+	cause error
+	at    time.Time
+	// messageBytes is the message's size, and logBytes the room that its plan needs in the log.
+	messageBytes, logBytes int
+	// letterBytes is the size of all the dead letters at the time.
+	letterBytes int64
 }
 
 // brokerRetryDelay spaces the attempts on a limit of the broker's, which cannot be asked about.
 const brokerRetryDelay = 2 * time.Second
 
-func (d *Dispatcher) block(session string, cause error, messageBytes int) {
+func (d *Dispatcher) block(session string, cause error, p *plan, tx *durability.Tx) {
 	if full, ok := errors.AsType[fullError](cause); ok {
 		full.route.counts.rejected.Add(1)
 	}
-	d.blocked[session] = blockage{cause, time.Now(), messageBytes, d.letters.Stats().Bytes}
+	d.blocked[session] = refusedDelivery{cause, time.Now(), p.message.Size(), p.logBytes(tx), d.letters.Stats().Bytes}
 }
 
 // HasRoom reports whether it is worth offering the session's refused message again.
@@ -137,7 +166,7 @@ func (d *Dispatcher) HasRoom(session string) bool {
 	case errors.Is(blocked.cause, outbox.ErrDeadLettersFull):
 		return d.letters.Stats().Bytes < blocked.letterBytes
 	case errors.Is(blocked.cause, durability.ErrFull):
-		return tx.HasRoom(blocked.messageBytes)
+		return tx.HasRoom(blocked.logBytes)
 	}
 	return time.Since(blocked.at) >= brokerRetryDelay
 }

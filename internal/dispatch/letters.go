@@ -46,7 +46,7 @@ func (l *Letters) ListLetters(ctx context.Context, query api.LetterQuery) (api.L
 	for letter, err := range l.store.After(query.After) {
 		switch {
 		case err != nil || ctx.Err() != nil:
-			return page, explain(errors.Join(err, ctx.Err()))
+			return page, letterError(errors.Join(err, ctx.Err()))
 		case !matches(&letter, query.Route, query.Reason):
 		case len(page.Letters) >= max(query.Limit, 1):
 			page.Next = page.Letters[len(page.Letters)-1].ID
@@ -62,7 +62,7 @@ func (l *Letters) ListLetters(ctx context.Context, query api.LetterQuery) (api.L
 func (l *Letters) ShowLetter(_ context.Context, id string) (api.DeadLetter, error) {
 	letter, err := l.store.Get(id)
 	if err != nil {
-		return api.DeadLetter{}, explain(err)
+		return api.DeadLetter{}, letterError(err)
 	}
 	shown, properties := summarize(&letter, len(letter.Message.Payload)), letter.Message.Properties
 	shown.ContentType, shown.ResponseTopic, shown.CorrelationData = properties.ContentType(), properties.ResponseTopic(), properties.CorrelationData()
@@ -93,7 +93,7 @@ func (l *Letters) each(ctx context.Context, selection api.LetterSelection, act f
 	}
 	for letter, err := range candidates {
 		if err != nil || ctx.Err() != nil {
-			return result, explain(errors.Join(err, ctx.Err()))
+			return result, letterError(errors.Join(err, ctx.Err()))
 		} else if !matches(&letter, selection.Route, selection.Reason) {
 			continue
 		}
@@ -120,7 +120,7 @@ func (l *Letters) candidates(selection api.LetterSelection) (iter.Seq2[outbox.Le
 	for _, id := range selection.IDs {
 		letter, err := l.store.Get(id)
 		if err != nil {
-			return nil, explain(err)
+			return nil, letterError(err)
 		} else if !seen[letter.ID] {
 			seen[letter.ID], ids = true, append(ids, letter.ID)
 		}
@@ -145,7 +145,7 @@ func checkReason(reason string) error {
 	return api.Errorf(api.Invalid, "unknown reason %q: use one of %s", reason, strings.Join(LetterReasons, ", "))
 }
 
-func explain(err error) error {
+func letterError(err error) error {
 	if errors.Is(err, outbox.ErrNoSuchLetter) {
 		return api.Errorf(api.NotFound, "%v; `holdfast dlq list` shows the IDs", err)
 	}

@@ -59,8 +59,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		counter(deliveredDesc, counts.delivered.Load(), name)
 		counter(parkedDesc, counts.parked.Load(), name)
 		counter(rejectedDesc, counts.rejected.Load(), name)
-		for why, reason := range dropNames {
-			counter(droppedDesc, counts.dropped[why].Load(), name, reason)
+		for why := notDropped + 1; why < dropKinds; why++ {
+			counter(droppedDesc, counts.dropped[why].Load(), name, dropNames[why])
 		}
 		gauge(queuedDesc, float64(queue.Queued), name)
 		gauge(queuedBytesDesc, float64(queue.QueuedBytes), name)

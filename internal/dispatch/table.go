@@ -21,7 +21,8 @@ type route struct {
 	// lane is nil for a route to local, and for one whose session is gone.
 	lane   *outbox.Lane
 	target durability.Target
-	order  int
+	// order is the place in the config.
+	order int
 }
 
 type destination struct {
@@ -30,7 +31,7 @@ type destination struct {
 	marks bool
 }
 
-// table holds the routes of one config.
+// table holds the routes of one config. Only the last match changes once it is built, under the log's lock.
 type table struct {
 	maxHops      int
 	validateUTF8 bool
@@ -38,7 +39,7 @@ type table struct {
 	byName       map[string]*route
 	lanes        map[*outbox.Lane]bool
 	destinations map[string]destination
-	counts       *tally
+	counts       *counters
 
 	local topictree.Filters[*localMatch]
 	// Publishers repeat their topics, so the last match is kept.
@@ -55,7 +56,7 @@ type localMatch struct {
 	mayReturn bool
 }
 
-func newTable(tx *durability.Tx, c *config.Config, destinations map[string]destination, counts *tally) *table {
+func newTable(tx *durability.Tx, c *config.Config, destinations map[string]destination, counts *counters) *table {
 	t := &table{
 		maxHops: c.MaxHops, validateUTF8: c.Broker.UTF8Validation, destinations: destinations, counts: counts,
 		byName: map[string]*route{}, lanes: map[*outbox.Lane]bool{},

@@ -11,7 +11,8 @@ import (
 type drop int
 
 const (
-	dropNoSubscriber drop = iota
+	notDropped drop = iota
+	dropNoSubscriber
 	dropLoop
 	dropHopLimit
 	dropExpired
@@ -20,7 +21,10 @@ const (
 	dropKinds
 )
 
-var dropNames = [dropKinds]string{"no_subscriber", "loop", "hop_limit", "expired", "overflow", "link_down"}
+var dropNames = [dropKinds]string{
+	dropNoSubscriber: "no_subscriber", dropLoop: "loop", dropHopLimit: "hop_limit",
+	dropExpired: "expired", dropOverflow: "overflow", dropLinkDown: "link_down",
+}
 
 // routeCounts count since start. They outlive reloads.
 type routeCounts struct {
@@ -35,30 +39,38 @@ func (c *routeCounts) droppedInAll() (sum uint64) {
 	return sum
 }
 
-type tally struct {
+// count records a message that took the route and was discarded at once.
+func (r *route) count(why drop) {
+	r.counts.messages.Add(1)
+	r.counts.dropped[why].Add(1)
+}
+
+// counters holds the counts of every route that has had a message or a place in a config.
+type counters struct {
 	// Messages that the loop guard stopped, on a route or not.
 	returned, overHopLimit atomic.Uint64
 
+	// mu guards routes, from which nothing is removed. It may be taken inside a Tx.
 	mu     sync.Mutex
 	routes map[string]*routeCounts
 }
 
-func (t *tally) of(route string) *routeCounts {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	counts := t.routes[route]
+func (c *counters) of(route string) *routeCounts {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	counts := c.routes[route]
 	if counts == nil {
-		if t.routes == nil {
-			t.routes = map[string]*routeCounts{}
+		if c.routes == nil {
+			c.routes = map[string]*routeCounts{}
 		}
 		counts = &routeCounts{}
-		t.routes[route] = counts
+		c.routes[route] = counts
 	}
 	return counts
 }
 
-func (t *tally) observe(route string, fate outbox.Fate, messages int) {
-	counts := t.of(route)
+func (c *counters) observe(route string, fate outbox.Fate, messages int) {
+	counts := c.of(route)
 	switch fate {
 	case outbox.Delivered:
 		counts.delivered.Add(uint64(messages))
