@@ -12,16 +12,18 @@ const (
 	maxAliasBytes = 5
 )
 
-// topicAliases last as long as their connection [MQTT-3.3.2-7].
-type topicAliases struct {
-	inbound     map[uint16]string
-	outbound    map[string]uint16
-	maxOutbound int
+// inboundAliases are those that the client has set. They last as long as the connection [MQTT-3.3.2-7].
+type inboundAliases struct{ topics map[uint16]string }
+
+// outboundAliases are those that the broker has set.
+type outboundAliases struct {
+	byTopic map[string]uint16
+	limit   int
 }
 
 // resolve records the alias of a client's publish, or fills in its topic.
-func (a *topicAliases) resolve(p *mqtt.Publish) error {
-	known := a.inbound[p.TopicAlias]
+func (a *inboundAliases) resolve(p *mqtt.Publish) error {
+	known := a.topics[p.TopicAlias]
 	switch {
 	case p.TopicAlias > maxTopicAliases:
 		return refusal(mqtt.TopicAliasInvalid, "the topic alias is above Topic Alias Maximum")
@@ -30,26 +32,26 @@ func (a *topicAliases) resolve(p *mqtt.Publish) error {
 	case p.Topic == "":
 		p.Topic = known
 	case p.Topic != known:
-		if a.inbound == nil {
-			a.inbound = map[uint16]string{}
+		if a.topics == nil {
+			a.topics = map[uint16]string{}
 		}
-		a.inbound[p.TopicAlias] = strings.Clone(p.Topic)
+		a.topics[p.TopicAlias] = strings.Clone(p.Topic)
 	}
 	return nil
 }
 
 // shorten returns the topic and the alias to send. The first topics get the aliases, and keep them.
-func (a *topicAliases) shorten(topic string) (string, uint16) {
-	if alias, known := a.outbound[topic]; known {
+func (a *outboundAliases) shorten(topic string) (string, uint16) {
+	if alias, known := a.byTopic[topic]; known {
 		return "", alias
 	}
-	if len(a.outbound) >= a.maxOutbound { // [MQTT-3.3.2-11]
+	if len(a.byTopic) >= a.limit { // [MQTT-3.3.2-11]
 		return topic, 0
 	}
-	if a.outbound == nil {
-		a.outbound = map[string]uint16{}
+	if a.byTopic == nil {
+		a.byTopic = map[string]uint16{}
 	}
-	alias := uint16(len(a.outbound) + 1)
-	a.outbound[strings.Clone(topic)] = alias
+	alias := uint16(len(a.byTopic) + 1)
+	a.byTopic[strings.Clone(topic)] = alias
 	return topic, alias
 }

@@ -21,23 +21,23 @@ func (b *Batch) Apply(f *Form, m *router.Message, also []durability.Target) erro
 	}
 	broker := b.broker
 	if f.Retained == RetainedSet {
-		broker.retainedDueUnixMs = min(broker.retainedDueUnixMs, broker.settings.retainedUntilUnixMs(m))
+		broker.retained.dueUnixMs = min(broker.retained.dueUnixMs, broker.settings.retainedUntilUnixMs(m))
 	}
 	for _, turn := range f.turns {
 		turn.group.turn = turn.next
 	}
-	live := liveMessage{borrowed: m}
+	live := sharedCopy{borrowed: m}
 	for i := range f.Deliveries {
 		switch d := &f.Deliveries[i]; d.Fate {
 		case SendNow:
-			if !b.sendQoS0(d.session.conn, &live, d.tag) {
+			if !d.session.conn.sender.sendQoS0(b, &live, d.tag) {
 				d.Fate = DiscardSlowReader
 			}
 		case Enqueue:
-			b.noteQueued(d.session, d.tag, m)
+			d.session.noteQueued(b, d.tag, m)
 		case Displace:
-			b.noteQueued(d.session, d.tag, m)
-			b.displaceOldest(d.session)
+			d.session.noteQueued(b, d.tag, m)
+			d.session.displaceOldest(b)
 		case DropOverflow:
 			broker.counters.lost[droppedOverflow]++
 		case DropOffline:
@@ -61,25 +61,25 @@ func (b *Batch) publish(from Publisher, m *router.Message, retain bool) (heard b
 
 // displaceOldest pays for a message that a full queue has taken. A connected
 // client may be working off a longer offline queue, so its count only stops growing.
-func (b *Batch) displaceOldest(s *session) {
-	limits := b.broker.settings
-	for over := !s.hasRoom(limits, 0, 0); over && b.tx.DropOldest(s.queue); {
-		b.broker.counters.lost[droppedOverflow]++
+func (s *session) displaceOldest(batch *Batch) {
+	limits := batch.broker.settings
+	for over := !s.hasRoom(limits, 0, 0); over && batch.tx.DropOldest(s.queue); {
+		batch.broker.counters.lost[droppedOverflow]++
 		over = !s.hasMemory(limits, 0, 0) || s.conn == nil && !s.hasRoom(limits, 0, 0)
 	}
 }
 
-func (b *Batch) noteQueued(s *session, t tag, m *router.Message) {
+func (s *session) noteQueued(batch *Batch, t tag, m *router.Message) {
 	if t.shared() {
 		s.mayHoldShared = true
 	}
 	if m.ExpiresUnixMs != 0 {
 		s.lastExpiryUnixMs = max(s.lastExpiryUnixMs, m.ExpiresUnixMs)
 	}
-	if m.ExpiresUnixMs != 0 || b.broker.settings.MessageTTL != 0 {
-		b.broker.watch(s)
+	if m.ExpiresUnixMs != 0 || batch.broker.settings.MessageTTL != 0 {
+		batch.broker.watch(s)
 	}
 	if s.conn != nil {
-		b.touch(s.conn)
+		batch.touch(s.conn)
 	}
 }

@@ -79,18 +79,18 @@ func (b *Broker) renewCredentials(policy *access.Policy) map[access.Credential]a
 
 // DisconnectUntrusted ends the connections to one listener whose certificates it no longer trusts.
 func (b *Broker) DisconnectUntrusted(address string, trusts func(net.Conn) bool) {
-	var suspects []*conn
+	var untrusted []*conn
 	b.mu.Lock()
 	for c := range b.conns {
 		if c.session != nil && c.endpoint.Address == address {
-			suspects = append(suspects, c)
+			untrusted = append(untrusted, c)
 		}
 	}
 	b.mu.Unlock()
-	suspects = slices.DeleteFunc(suspects, func(c *conn) bool { return trusts(c.socket) })
+	untrusted = slices.DeleteFunc(untrusted, func(c *conn) bool { return trusts(c.socket) })
 	batch := b.Begin()
 	defer batch.Commit()
-	for _, c := range suspects {
+	for _, c := range untrusted {
 		c.close(batch, refusal(mqtt.NotAuthorized, "the client certificate is no longer trusted"))
 	}
 }

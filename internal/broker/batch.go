@@ -32,7 +32,6 @@ type Batch struct {
 	// Scratch space for one message.
 	message router.Message
 	plan    Plan
-	from    Publisher
 }
 
 // Begin takes the broker's lock, then the log's. Never call it inside a Tx.
@@ -52,18 +51,18 @@ func (b *Batch) Commit() durability.Position {
 	var few [8]*conn
 	position, claimed := b.commit(few[:0])
 	for _, c := range claimed {
-		go c.pump()
+		go c.writer.writeLoop()
 	}
 	return position
 }
 
-// commit unlocks, and appends to claimed each connection whose pump the caller must now run.
+// commit unlocks, and appends to claimed each connection whose writer the caller must now run.
 func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
 	position := b.tx.Commit()
 	for _, c := range b.touched {
 		c.touched = false
-		c.tieReplies(position)
-		if c.claimPump() {
+		c.writer.tieReplies(position)
+		if c.writer.claim() {
 			claimed = append(claimed, c)
 		}
 	}

@@ -58,7 +58,12 @@ func serveOnLoopback(b *testing.B) (address string) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	broker.Serve(l, config.Listener{Address: l.Addr().String()})
+	b.Cleanup(func() { l.Close() })
+	go func() {
+		for socket, err := l.Accept(); err == nil; socket, err = l.Accept() {
+			broker.Admit(socket, &config.Listener{Address: l.Addr().String()})
+		}
+	}()
 	return l.Addr().String()
 }
 

@@ -1,17 +1,24 @@
 // Package broker is the local MQTT broker: sessions, subscriptions, retained
 // messages and wills, kept in the log.
 //
-// One lock guards all broker state, and is always taken before the log's. No
-// I/O happens under it. Each connection has a reader goroutine, which handles a
-// whole read in one Batch. Output gathers in a buffer together with the log
-// positions it depends on, and a pump, which exists only while there is
-// something to send, waits for those and writes it.
+// A connection has three parts. Its reader, the one lasting goroutine, decodes a
+// whole read and hands the packets, in one Batch, to the receiver (requests and
+// publishes) or the sender (acknowledgements). A publish is planned and applied,
+// which puts it in the subscribers' queues. Each subscriber's writer, a goroutine
+// only while there is something to send, has the sender take from that queue and
+// encode. Encoded packets carry the log positions that they depend on, and the
+// writer waits for those before it writes.
+//
+// One lock, Broker.mu, guards all broker state. It is taken before the log's, and no
+// I/O happens under it. A function that takes a *Batch needs both locks, which the
+// Batch stands for. For the others, their type or their own comment says whether they
+// need "the lock" or take it. No function releases a lock that its caller took,
+// except those that commit a Batch.
 //
 // Clauses such as [MQTT-3.3.1-2] are numbered as in MQTT 5.
 package broker
 
 import (
-	"net"
 	"sync"
 	"time"
 
@@ -21,8 +28,6 @@ import (
 	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
-	"holdfast/internal/mqtt/topictree"
-	"holdfast/router"
 )
 
 // Options say what a Broker is built from. Log and Config are required.
@@ -34,7 +39,7 @@ type Options struct {
 	// Policy holds the passwords and ACLs. Nil has neither.
 	Policy *access.Policy
 	// Gate sees what clients publish. Nil lets everything through.
-	Gate   any
+	Gate   Gate
 	Logger hclog.Logger
 }
 
@@ -52,57 +57,43 @@ type Broker struct {
 	logger  hclog.Logger
 	started time.Time
 
-	running    sync.WaitGroup // accept loops, connections and housekeeping
-	stopped    chan struct{}
-	housework  chan struct{} // wakes housekeeping before its next tick
+	running    sync.WaitGroup // connections and housekeeping
+	stopped    chan struct{}  // closed, under the lock, once every client has been told to go
+	housework  chan struct{}  // wakes housekeeping before its next tick
 	statistics *time.Ticker
-	crowd      crowd
+	flushes    flushBatcher
 
-	mu       sync.Mutex
-	batch    Batch
+	mu       sync.Mutex // guards all below
+	batch    Batch      // the one that Begin hands out
 	settings *settings
 	stopping bool
 	counters counters
 
-	listeners []net.Listener
 	conns     map[*conn]struct{} // every open socket, also before CONNECT and while closing
-	connected int
+	connected int                // how many of conns have a session and are not closing
 
-	sessions   map[string][]*session // by client ID; several only if different users chose it
-	queueNames map[string]struct{}
-	watched    map[*session]struct{} // those that housekeeping visits
-	ended      []*session            // those whose shared messages are still to be handed over
-	index      subscriptionIndex
-
-	overdraftBytes int // see maxOverdraftBytes
-
-	system             topictree.Topics[*router.Message]
-	retainedDueUnixMs  int64 // no retained message expires before this
-	retainedRestUnixMs int64 // nor is the store swept before this
+	sessions sessionTable
+	watched  map[*session]struct{} // exactly those with session.watched set
+	index    subscriptionIndex
+	retained retainedMessages
 }
 
 // New recovers the sessions in the log, and publishes the wills that fell due
 // while the broker was down. Shutdown must follow.
 func New(o Options) (*Broker, error) {
 	b := &Broker{
-		log: o.Log, persist: o.Persist, logger: o.Logger,
+		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger,
 		started:    time.Now(),
 		statistics: time.NewTicker(time.Hour),
 		stopped:    make(chan struct{}),
 		housework:  make(chan struct{}, 1),
 		settings:   &settings{Broker: o.Config, policy: o.Policy},
 		conns:      map[*conn]struct{}{},
-		sessions:   map[string][]*session{},
-		queueNames: map[string]struct{}{},
+		sessions:   sessionTable{byID: map[string][]*session{}, queueNames: map[string]struct{}{}},
 		watched:    map[*session]struct{}{},
 	}
 	b.batch.broker = b
-	switch gate := o.Gate.(type) {
-	case Gate:
-		b.gate = gate
-	case oldGate:
-		b.gate = oldGateAdapter{gate}
-	default:
+	if b.gate == nil {
 		b.gate = openGate{}
 	}
 	if b.logger == nil {
@@ -113,7 +104,7 @@ func New(o Options) (*Broker, error) {
 	}
 	b.publishStatistics()
 	b.scheduleStatistics()
-	b.running.Go(b.keepHouse)
+	b.running.Go(b.housekeepingLoop)
 	return b, nil
 }
 
@@ -128,12 +119,12 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 	b.settings = &settings{Broker: cfg, policy: policy}
 	b.index.invalidate()
 	if cfg.RetainedTTL != previous.RetainedTTL {
-		b.retainedDueUnixMs = 0
+		b.retained.dueUnixMs = 0
 	}
 	if cfg.SysInterval != previous.SysInterval {
 		b.scheduleStatistics()
 	}
-	sessions := b.allSessions()
+	sessions := b.sessions.all()
 	for _, s := range sessions {
 		s.setPermissions(policy)
 		if cfg.MessageTTL != 0 {
@@ -142,7 +133,7 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 	}
 	for _, s := range sessions {
 		if s.conn == nil {
-			batch.advance(s)
+			s.advance(batch)
 			continue
 		}
 		if credential, ok := renewed[s.conn.identity.credential]; ok {
@@ -152,15 +143,6 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 			s.conn.close(batch, refusal(mqtt.NotAuthorized, "the reloaded configuration no longer admits this client"))
 		}
 	}
-}
-
-// allSessions returns a copy, so that the caller may end sessions as it goes.
-func (b *Broker) allSessions() []*session {
-	all := make([]*session, 0, len(b.sessions))
-	for _, sameID := range b.sessions {
-		all = append(all, sameID...)
-	}
-	return all
 }
 
 // refusal is a reason to end a connection that the client is told.

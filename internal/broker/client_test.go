@@ -62,7 +62,7 @@ func user(name, password string) option {
 
 func (r *rig) dial(address string) *client {
 	ours, theirs := net.Pipe()
-	r.start().open(theirs, &config.Listener{Address: address})
+	r.start().Admit(theirs, &config.Listener{Address: address})
 	r.sockets = append(r.sockets, ours)
 	c := &client{rig: r, socket: ours, decoder: mqtt.Decoder{Version: mqtt.V5, FromServer: true, AllowInvalidUTF8: true}, frames: make(chan mqtt.Frame, 2048)}
 	go c.receive()

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"holdfast/durability"
 	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
@@ -19,24 +19,22 @@ import (
 // lingerTimeout is how long a closing connection has to take its last packets.
 const lingerTimeout = 5 * time.Second
 
-var errGoodbye = errors.New("the client sent DISCONNECT")
+var errDisconnect = errors.New("the client sent DISCONNECT")
 
-// conn is one client's connection. The broker's lock guards it, except where noted.
+// conn is one client's connection: what its parts share, and its end.
 type conn struct {
+	// These never change.
 	broker   *Broker
 	socket   net.Conn
 	endpoint *config.Listener
 
-	// Only the reader uses these.
-	reader       *mqtt.Reader
-	decoder      mqtt.Decoder
-	readDeadline time.Time
+	reader   reader
+	receiver receiver
+	sender   sender
+	writer   writer
 
-	// Only the pump uses these.
-	direct *directWriter // nil unless the socket is plain TCP
-	broken bool
-
-	// The handshake sets these.
+	// The handshake sets these, and all have their last value once session is set, under
+	// the broker's lock. The exception is identity.credential, which a reload renews under it.
 	serial           uint64 // counts the accepted connections from 1
 	clientID         string
 	identity         identity
@@ -44,36 +42,24 @@ type conn struct {
 	bridge           bool
 	wantsProblemInfo bool
 	keepalive        time.Duration
-	maxPacketBytes   int // the client's limit
-	session          *session
+	maxPacketBytes   int      // the client's limit
+	session          *session // stays set after close, when the session may have another connection
 
-	aliases    topicAliases
-	unreleased int // QoS 2 publishes on this connection that await PUBREL
-
-	cursor     uint64 // the next queue index to send
-	resumeEnd  uint64 // entries below this index may have begun on an earlier connection
-	window     window
-	backlog    backlog
-	retryTimer *time.Timer
-
-	out     *output
-	hold    hold          // what the replies of the current batch wait for
-	drained chan struct{} // set while the reader waits for the pump to take its replies
-	touched bool
-	pumping bool
-
-	largestOutputBytes int
-
-	reprieve    *reprieve
-	closing     bool
+	// The broker's lock guards these.
+	touched     bool // it is in Batch.touched
+	closing     bool // once set, cause and lingerTimer are too, and never change
 	cause       error
-	departed    chan struct{} // set while another connection waits for this one's client ID
 	lingerTimer *time.Timer
-	halvesDone  atomic.Int32 // the reader and the pump
+	departed    chan struct{} // set while another connection waits for this one's client ID
+
+	halvesDone atomic.Int32 // of the reader and the writer; the second closes the socket
 }
 
 func newConn(b *Broker, socket net.Conn, endpoint *config.Listener) *conn {
-	return &conn{broker: b, socket: socket, endpoint: endpoint, direct: newDirectWriter(socket)}
+	c := &conn{broker: b, socket: socket, endpoint: endpoint}
+	c.reader.conn, c.receiver.conn, c.sender.conn, c.writer.conn = c, c, c, c
+	c.writer.direct = newDirectWriter(socket)
+	return c
 }
 
 // close parts the connection from its session at once. The socket stays open
@@ -85,26 +71,22 @@ func (c *conn) close(batch *Batch, cause error) {
 	b := c.broker
 	c.closing, c.cause = true, cause
 	b.counters.closed[closeKindOf(cause)]++
-	c.sayWhy(batch, cause)
+	c.sendCloseReason(batch, cause)
 	batch.touch(c)
 	c.lingerTimer = time.AfterFunc(lingerTimeout, func() { listener.Abort(c.socket) })
-	c.resumeReader()
+	c.reader.resume()
 	if c.departed != nil {
 		close(c.departed)
 	}
-	if c.retryTimer != nil {
-		c.retryTimer.Stop()
-	}
 	if s := c.session; s != nil {
 		b.connected--
-		b.counters.lost[discardedAbsent] += uint64(len(c.backlog.items))
-		s.conn, s.resumeFrom = nil, c.window.oldestOr(c.cursor)
-		c.backlog = backlog{}
-		batch.leave(s)
+		c.sender.stop()
+		s.conn = nil
+		s.leave(batch)
 	}
 }
 
-func (c *conn) sayWhy(batch *Batch, cause error) {
+func (c *conn) sendCloseReason(batch *Batch, cause error) {
 	const shortestConnackBytes = 5
 	var told *mqtt.Error
 	if !errors.As(cause, &told) || c.version == 0 || c.maxPacketBytes < shortestConnackBytes || c.session != nil && c.version != mqtt.V5 {
@@ -113,11 +95,11 @@ func (c *conn) sayWhy(batch *Batch, cause error) {
 	properties := mqtt.Properties{ReasonString: c.reasonString(told.Detail)}
 	if c.session == nil {
 		connack := mqtt.Connack{Reason: told.Reason, Properties: properties}
-		c.reply(batch, atOnce, connack.Append(c.buffer(), c.version))
+		c.writer.reply(batch, atOnce, connack.Append(c.writer.buffer(), c.version))
 		return
 	}
 	disconnect := mqtt.Disconnect{Reason: told.Reason, Properties: properties}
-	c.reply(batch, atOnce, disconnect.Append(c.buffer(), c.version))
+	c.writer.reply(batch, atOnce, disconnect.Append(c.writer.buffer(), c.version))
 }
 
 // reasonString leaves out a text that would make its packet too large [MQTT-3.14.2-3].
@@ -129,23 +111,7 @@ func (c *conn) reasonString(text string) string {
 	return text
 }
 
-// finishReading discards input until the client hangs up: closing a socket
-// with unread bytes resets it, which can destroy what was last sent.
-func (c *conn) finishReading() {
-	c.reader.Release()
-	_, _ = io.Copy(io.Discard, c.socket)
-	c.finishHalf()
-}
-
-func (c *conn) finishWriting() {
-	// Once the client sees the close, a crash must not bring back its will or the messages it acknowledged.
-	_ = c.broker.log.Wait(c.broker.log.End(), durability.Written) // the runtime reports a failed log
-	if half, ok := c.socket.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
-		c.socket.Close()
-	}
-	c.finishHalf()
-}
-
+// finishHalf takes the lock.
 func (c *conn) finishHalf() {
 	if c.halvesDone.Add(1) < 2 {
 		return
@@ -171,4 +137,11 @@ func (c *conn) logClose() {
 		id := c.clientID[:min(len(c.clientID), maxLoggedIDBytes)]
 		logger.Log(level, "connection closed", "client_id", hclog.Quote(id), "address", c.socket.RemoteAddr().String(), "reason", c.cause)
 	}
+}
+
+// fail ends the connection for a fault of the log's. It takes the lock.
+func (c *conn) fail(err error) {
+	batch := c.broker.Begin()
+	c.close(batch, fmt.Errorf("%w: %w", refusal(mqtt.UnspecifiedError, "the broker cannot use its log"), err))
+	batch.Commit()
 }

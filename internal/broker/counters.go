@@ -100,7 +100,7 @@ func (k closeKind) isRoutine() bool { return k <= closedByShutdown }
 func closeKindOf(cause error) closeKind {
 	reason, told := mqtt.ReasonOf(cause)
 	switch {
-	case errors.Is(cause, errGoodbye):
+	case errors.Is(cause, errDisconnect):
 		return closedByClient
 	case errors.Is(cause, errNoConnect):
 		return closedNoConnect

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -10,13 +12,13 @@ const (
 	reportInterval = 10 * time.Second
 )
 
-// keepHouse frees what has expired or lies idle. Delivery never waits for it,
+// housekeepingLoop frees what has expired or lies idle. Delivery never waits for it,
 // and never relies on it to hold back an expired message.
-func (b *Broker) keepHouse() {
+func (b *Broker) housekeepingLoop() {
 	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
 	defer b.statistics.Stop()
-	var report lossReport
+	report := lossReport{limiter: rate.NewLimiter(rate.Every(reportInterval), 1)}
 	for {
 		select {
 		case <-b.stopped:
@@ -33,7 +35,7 @@ func (b *Broker) keepHouse() {
 	}
 }
 
-// watch has housekeeping visit the session until it needs that no more.
+// watch has housekeeping visit the session until it needs that no more. It needs the lock.
 func (b *Broker) watch(s *session) {
 	if !s.watched {
 		s.watched = true
@@ -41,10 +43,11 @@ func (b *Broker) watch(s *session) {
 	}
 }
 
+// sweep takes the lock.
 func (b *Broker) sweep() {
 	batch := b.Begin()
 	nowUnixMs, ttl := batch.nowUnixMs, b.settings.MessageTTL
-	batch.expireRetained()
+	b.retained.expire(batch)
 	b.index.trimCache()
 	var mayExpire []*session
 	for s := range b.watched {
@@ -77,39 +80,43 @@ func (b *Broker) sweep() {
 
 // sweep reports whether the connection needs another visit.
 func (c *conn) sweep(batch *Batch) (again bool) {
-	idle := c.backlog.cursorAtSweep == c.cursor
-	c.backlog.cursorAtSweep = c.cursor
-	if idle && c.window.count == 0 {
-		c.window.slots = nil
+	idle := c.sender.qos0.cursorAtSweep == c.sender.cursor
+	c.sender.qos0.cursorAtSweep = c.sender.cursor
+	if idle && c.sender.window.count == 0 {
+		c.sender.window.slots = nil
 	}
-	if idle && len(c.backlog.items) > 0 && !c.window.hasRoom(c.cursor) {
-		c.backlog.stalled = true
+	if idle && len(c.sender.qos0.items) > 0 && !c.sender.window.hasRoom(c.sender.cursor) {
+		c.sender.qos0.stalled = true
 		batch.touch(c)
 	}
-	if c.reprieve != nil {
-		c.reviewReprieve(batch)
+	if c.receiver.deferredClose != nil {
+		c.receiver.reviewDeferredClose(batch)
 	}
-	return len(c.backlog.items) > 0 || c.window.isLarge() || c.reprieve != nil
+	return len(c.sender.qos0.items) > 0 || c.sender.window.isLarge() || c.receiver.deferredClose != nil
 }
 
 // lossReport logs what the counters have gained, so that a flood of drops is one line.
 type lossReport struct {
 	reported [lossKinds]uint64
-	at       time.Time
+	limiter  *rate.Limiter
 }
 
 func (r *lossReport) update(b *Broker) {
-	if time.Since(r.at) < reportInterval {
+	if r.limiter.Tokens() < 1 {
 		return
 	}
 	b.mu.Lock()
 	lost := b.counters.lost
 	b.mu.Unlock()
+	logged := false
 	for kind, total := range lost {
 		if about := losses[kind]; total > r.reported[kind] && about.warning != "" {
 			b.logger.Warn(about.warning, "messages", total-r.reported[kind])
-			r.at = time.Now()
+			logged = true
 		}
+	}
+	if logged {
+		r.limiter.Allow()
 	}
 	r.reported = lost
 }

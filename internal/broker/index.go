@@ -48,7 +48,7 @@ type match struct {
 }
 
 // subscriptionIndex finds the subscribers of a topic, and remembers them until
-// a subscription or a permission changes.
+// a subscription or a permission changes. The broker's lock guards it.
 type subscriptionIndex struct {
 	filters     topictree.Filters[*filterEntry]
 	count       int
@@ -169,10 +169,10 @@ func (x *subscriptionIndex) walk(topic string, into *match) {
 func (m *match) include(sub *subscription, walk uint64) {
 	s := sub.session
 	if s.lastWalk != walk {
-		s.lastWalk, s.recipientSlot = walk, len(m.recipients)
+		s.lastWalk, s.recipientAt = walk, len(m.recipients)
 		m.recipients = append(m.recipients, recipient{session: s})
 	}
-	r := &m.recipients[s.recipientSlot]
+	r := &m.recipients[s.recipientAt]
 	r.tag = r.tag.merge(sub.tag)
 	if !sub.NoLocal {
 		r.ownTag = r.ownTag.merge(sub.tag)

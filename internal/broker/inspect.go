@@ -22,23 +22,22 @@ type Stats struct {
 func (b *Broker) Stats() Stats {
 	batch := b.Begin()
 	defer batch.Commit()
-	return batch.stats()
+	return b.stats(batch)
 }
 
-func (b *Batch) stats() Stats {
-	broker := b.broker
+func (b *Broker) stats(batch *Batch) Stats {
 	stats := Stats{
-		Connected: broker.connected, Subscriptions: broker.index.count,
-		Retained: b.tx.RetainedCount(), retainedBytes: b.tx.RetainedBytes(),
-		Received: broker.counters.messagesReceived, Sent: broker.counters.messagesSent,
-		counters: broker.counters,
+		Connected: b.connected, Subscriptions: b.index.count,
+		Retained: batch.tx.RetainedCount(), retainedBytes: batch.tx.RetainedBytes(),
+		Received: b.counters.messagesReceived, Sent: b.counters.messagesSent,
+		counters: b.counters,
 	}
 	for kind, count := range stats.lost {
 		if loss(kind).isDrop() || loss(kind) == discardedSlowReader {
 			stats.Dropped += count
 		}
 	}
-	for _, sameID := range broker.sessions {
+	for _, sameID := range b.sessions.byID {
 		for _, s := range sameID {
 			stats.Sessions++
 			stats.Queued += s.queue.Len()
@@ -48,7 +47,7 @@ func (b *Batch) stats() Stats {
 				stats.persistentSessions++
 			}
 			if s.conn != nil {
-				stats.heldQoS0 += len(s.conn.backlog.items)
+				stats.heldQoS0 += len(s.conn.sender.qos0.items)
 			}
 		}
 	}
@@ -67,8 +66,8 @@ type Client struct {
 
 // Clients returns at most limit sessions, those with the longest queues first, and how many there are.
 func (b *Broker) Clients(limit int) (clients []Client, total int) {
-	b.mu.Lock()
-	for _, s := range b.allSessions() {
+	batch := b.Begin() // the figures of a queue agree only under the log's lock
+	for _, s := range b.sessions.all() {
 		client := Client{
 			ID: s.clientID, Username: s.username, Connected: s.conn != nil, Persistent: s.persistent,
 			Subscriptions: len(s.subscriptions), Queued: s.queue.Len(), QueuedBytes: s.queue.Bytes(),
@@ -81,7 +80,7 @@ func (b *Broker) Clients(limit int) (clients []Client, total int) {
 		}
 		clients = append(clients, client)
 	}
-	b.mu.Unlock()
+	batch.Commit()
 	slices.SortFunc(clients, func(x, y Client) int {
 		return cmp.Or(cmp.Compare(y.Queued, x.Queued), strings.Compare(x.ID, y.ID))
 	})
@@ -97,7 +96,7 @@ func (b *Broker) Retained(filter string, limit int) (messages []router.Message, 
 	}
 	batch := b.Begin()
 	var lastWanted string
-	batch.eachRetained(filter, func(m *router.Message) {
+	b.retained.each(batch, filter, func(m *router.Message) {
 		if total++; limit == 0 || lastWanted != "" && m.Topic > lastWanted {
 			return
 		}

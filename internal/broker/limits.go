@@ -5,12 +5,13 @@ const maxWindowCredit = 1024
 
 // hasRoom reports whether the queue is within its limits with so much more in it.
 // Deliveries that have begun do not count, nor do those that are about to: a
-// burst must not overflow only because the pump has not had its turn.
+// burst must not overflow only because the writer has not had its turn. It needs
+// a Batch, without which Waiting and Len may be of different moments.
 func (s *session) hasRoom(limits *settings, messages, bytes int) bool {
 	waiting, length := s.queue.Waiting(), s.queue.Len()
 	excess := waiting + messages - limits.MaxOfflineMessages
 	if s.conn != nil {
-		credit := min(max(s.conn.window.size-(length-waiting), 0), maxWindowCredit)
+		credit := min(max(s.conn.sender.window.size-(length-waiting), 0), maxWindowCredit)
 		excess = waiting + messages - credit - limits.MaxQueuedMessages
 	}
 	return excess <= 0 && s.hasMemory(limits, messages, bytes)

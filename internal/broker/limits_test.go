@@ -128,7 +128,7 @@ func TestQueueLimits(t *testing.T) {
 			c.write(message("u", "must not overtake it", 1))
 			c.finish(first)
 			for _, payload := range []string{"2", "3", "4"} {
-				r.wait(drainPatience / 2)
+				r.wait(deferredCloseTimeout / 2)
 				c.take(payload)
 			}
 			r.wait(sweepInterval)
@@ -141,7 +141,7 @@ func TestQueueLimits(t *testing.T) {
 			r.inject(1, "t", "x")
 			c.peek("x")
 			c.write(message("u", "refused", 1))
-			r.wait(drainPatience + sweepInterval)
+			r.wait(deferredCloseTimeout + sweepInterval)
 			c.expectClosed()
 		}},
 		{"routes", "a full one refuses a publish, but hides neither QoS 0 nor a will from local subscribers", func(r *rig) {

@@ -19,14 +19,14 @@ const (
 	maxDirectBytes = 2 << 20
 )
 
-// hold is what a reply waits for.
-type hold byte
+// replyWait is what a reply waits for.
+type replyWait byte
 
 const (
-	atOnce      hold = iota
-	afterCommit      // its batch is written, or synced under fsync_policy always
-	afterAll         // so is everything logged so far: a repeated request logs nothing, but the first may not be safe yet
-	afterSync        // everything logged so far is synced
+	atOnce      replyWait = iota
+	afterCommit           // its batch is written, or synced under fsync_policy always
+	afterAll              // so is everything logged so far: a repeated request logs nothing, but the first may not be safe yet
+	afterSync             // everything logged so far is synced
 )
 
 // output is the packets for one write, and how far the log must have come before it.
@@ -85,38 +85,6 @@ func (o *output) writeTo(socket net.Conn) error {
 	}
 	_, err := parts.WriteTo(socket)
 	return err
-}
-
-// buffer returns the bytes that the next packet is appended to.
-func (c *conn) buffer() []byte {
-	if c.out == nil {
-		if c.out, _ = outputPool(c.largestOutputBytes).Get().(*output); c.out == nil {
-			c.out = new(output)
-		}
-	}
-	return c.out.bytes
-}
-
-// reply takes c.buffer() with one more packet in it.
-func (c *conn) reply(batch *Batch, h hold, extended []byte) {
-	c.out.replyBytes += len(extended) - len(c.out.bytes)
-	c.out.bytes = extended
-	c.hold = max(c.hold, h)
-	c.broker.counters.packetsSent++
-	batch.touch(c)
-}
-
-// tieReplies makes the replies of a batch wait for its commit.
-func (c *conn) tieReplies(commit durability.Position) {
-	switch c.hold {
-	case afterCommit:
-		c.out.committed = max(c.out.committed, commit)
-	case afterAll:
-		c.out.committed = c.broker.log.End()
-	case afterSync:
-		c.out.synced = c.broker.log.End()
-	}
-	c.hold = atOnce
 }
 
 // directWriter writes to a TCP socket without ever waiting.

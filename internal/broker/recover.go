@@ -22,7 +22,7 @@ func (b *Broker) recoverSessions() error {
 		}
 	}
 	for _, s := range sessions {
-		batch.adopt(s)
+		b.adopt(batch, s)
 	}
 	// Wills go out only now that every subscription is back.
 	for _, s := range sessions {
@@ -30,9 +30,9 @@ func (b *Broker) recoverSessions() error {
 		case s.ended:
 		case s.leftUnixMs == 0:
 			// The moment of a crash is unknown. Counting from now never ends a session early.
-			batch.leave(s)
+			s.leave(batch)
 		default:
-			batch.advance(s)
+			s.advance(batch)
 		}
 	}
 	return nil
@@ -87,36 +87,36 @@ func with[K comparable](set map[K]struct{}, key K) map[K]struct{} {
 	return set
 }
 
-func (b *Batch) adopt(s *session) {
-	broker := b.broker
-	broker.queueNames[s.queue.Name()] = struct{}{}
+// adopt puts a session that was read from the log to use.
+func (b *Broker) adopt(batch *Batch, s *session) {
+	b.sessions.queueNames[s.queue.Name()] = struct{}{}
 	s.persistent = s.expirySeconds != 0
 	s.logged = true
 	if s.queue.Len() == 0 {
 		// The messages were in memory only, and a mark must not outlive its entry.
 		for index := range s.released {
-			b.tx.Delete(s.queue, releasedKey(index))
+			batch.tx.Delete(s.queue, releasedKey(index))
 		}
 		s.released = nil
 	}
 	if s.ended {
 		s.subscriptions = nil
-		broker.ended = append(broker.ended, s)
+		b.sessions.ended = append(b.sessions.ended, s)
 		return
 	}
 	if s.persistent { // persist may have changed since the last run
-		keep := broker.keepFor(true, false)
-		b.tx.SetKeep(s.queue, keep)
+		keep := b.keepFor(true, false)
+		batch.tx.SetKeep(s.queue, keep)
 		s.logged = keep != durability.KeepNothing
 	}
-	s.setPermissions(broker.settings.policy)
+	s.setPermissions(b.settings.policy)
 	for _, sub := range s.subscriptions {
 		sub.session = s
-		broker.index.add(sub)
+		b.index.add(sub)
 	}
 	if s.queue.Len() > 0 {
 		s.mayHoldShared, s.lastExpiryUnixMs = true, never
-		broker.watch(s)
+		b.watch(s)
 	}
-	broker.sessions[s.clientID] = append(broker.sessions[s.clientID], s)
+	b.sessions.byID[s.clientID] = append(b.sessions.byID[s.clientID], s)
 }

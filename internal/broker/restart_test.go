@@ -275,7 +275,7 @@ func TestShutdown(t *testing.T) {
 			r.dial(loopback)
 			began := time.Now()
 			r.must(<-shutDown(r))
-			equal(r, "too slow", time.Since(began) > settleTimeout+shutdownLinger, false)
+			equal(r, "too slow", time.Since(began) > drainTimeout+shutdownLinger, false)
 		}},
 	})
 }

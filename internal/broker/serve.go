@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"net"
 	"time"
 
@@ -14,88 +13,61 @@ import (
 const (
 	// spareSockets is how far past max_connections sockets are still read, so that they can be told why not.
 	spareSockets = 1024
-	// settleTimeout is how long a shutdown waits for clients to finish what is in flight.
-	settleTimeout  = 3 * time.Second
+	// drainTimeout is how long a shutdown waits for clients to finish what is in flight.
+	drainTimeout   = 3 * time.Second
 	shutdownLinger = time.Second
 )
 
-// Serve accepts clients from l in the background, until Shutdown closes it.
-// The listener must ride out passing faults itself, as a listener.Listener does.
-func (b *Broker) Serve(l net.Listener, endpoint config.Listener) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.stopping {
-		l.Close()
-		return
-	}
-	b.listeners = append(b.listeners, l)
-	b.running.Go(func() { b.accept(l, &endpoint) })
-}
-
-func (b *Broker) accept(l net.Listener, endpoint *config.Listener) {
-	for {
-		socket, err := l.Accept()
-		if err != nil {
-			if !errors.Is(err, net.ErrClosed) {
-				b.logger.Error("stopped accepting connections", "listener", endpoint.Address, "error", err)
-			}
-			return
-		}
-		b.open(socket, endpoint)
-	}
-}
-
-func (b *Broker) open(socket net.Conn, endpoint *config.Listener) {
+// Admit serves one client in the background, as if it had connected to the endpoint,
+// which must not change afterwards. The broker closes the socket.
+func (b *Broker) Admit(socket net.Conn, endpoint *config.Listener) {
 	c := newConn(b, socket, endpoint)
 	b.mu.Lock()
 	limits := b.settings
-	welcome := !b.stopping && len(b.conns)-spareSockets < limits.MaxConnections
-	if welcome {
+	admitted := !b.stopping && len(b.conns)-spareSockets < limits.MaxConnections
+	if admitted {
 		b.conns[c] = struct{}{}
 		b.running.Add(1)
 	} else {
 		b.counters.closed[closedOverLimit]++
 	}
 	b.mu.Unlock()
-	if !welcome {
+	if !admitted {
 		listener.Abort(socket)
 		return
 	}
 	go func() {
-		c.handshake(limits)
-		go c.read() // on a new stack: the handshake has grown this one, and most clients then sit idle
+		(&handshake{c, limits}).run()
+		go c.reader.readLoop() // on a new stack: the handshake has grown this one, and most clients then sit idle
 	}()
 }
 
-// Shutdown stops accepting, lets clients finish the deliveries that are in
+// Shutdown admits no more, lets clients finish the deliveries that are in
 // flight, and disconnects them. It leaves the log open, and returns once
 // nothing of the broker runs. A cancelled ctx cuts the waiting short.
 func (b *Broker) Shutdown(ctx context.Context) error {
 	b.mu.Lock()
-	first, listeners := !b.stopping, b.listeners
-	b.stopping, b.listeners = true, nil
+	first := !b.stopping
+	b.stopping = true
 	b.mu.Unlock()
-	var err error
-	for _, l := range listeners {
-		err = errors.Join(err, l.Close())
-	}
 	if first {
-		b.settle(ctx)
+		b.drain(ctx)
 		b.disconnectAll()
 	}
 	b.running.Wait()
 	if first {
 		b.handOverEnded() // the clean sessions have just ended, and their queues are in memory
 	}
-	return err
+	return nil
 }
 
-func (b *Broker) settle(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+// drain waits until the clients have finished what is in flight.
+func (b *Broker) drain(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
 	tick := time.NewTicker(5 * time.Millisecond)
 	defer tick.Stop()
-	for !b.isSettled() {
+	for !b.isDrained() {
 		select {
 		case <-tick.C:
 		case <-b.log.Failed():
@@ -106,14 +78,14 @@ func (b *Broker) settle(ctx context.Context) {
 	}
 }
 
-func (b *Broker) isSettled() bool {
+func (b *Broker) isDrained() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	settled := len(b.ended) == 0
+	settled := len(b.sessions.ended) == 0
 	for c := range b.conns {
 		if c.session != nil && !c.closing {
-			c.wake()
-			settled = settled && !c.pumping && c.window.count == 0 && c.unreleased == 0
+			c.writer.wake()
+			settled = settled && !c.writer.running && c.sender.window.count == 0 && c.receiver.unreleased == 0
 		}
 	}
 	return settled
@@ -127,7 +99,7 @@ func (b *Broker) disconnectAll() {
 		c.close(batch, refusal(mqtt.ServerShuttingDown, "the broker is shutting down"))
 		c.lingerTimer.Reset(shutdownLinger)
 	}
-	for _, s := range b.allSessions() {
+	for _, s := range b.sessions.all() {
 		s.stopTimer()
 	}
 }

@@ -62,15 +62,15 @@ func (p *Plan) fit(limits *settings, sub *subscription, m *router.Message) int {
 }
 
 // handOverEnded gives the shared messages of ended sessions to the other
-// members of their groups. What finds no room stays for the next round.
+// members of their groups. What finds no room stays for the next round. It takes the lock.
 func (b *Broker) handOverEnded() {
 	b.mu.Lock()
-	ended := b.ended
-	b.ended = nil
+	ended := b.sessions.ended
+	b.sessions.ended = nil
 	b.mu.Unlock()
 	ended = slices.DeleteFunc(ended, b.handOver)
 	b.mu.Lock()
-	b.ended = append(ended, b.ended...)
+	b.sessions.ended = append(ended, b.sessions.ended...)
 	b.mu.Unlock()
 }
 
@@ -85,12 +85,12 @@ func (b *Broker) handOver(s *session) (done bool) {
 		}
 		batch := b.Begin()
 		if len(entries) == 0 {
-			batch.deleteQueue(s)
+			s.deleteQueue(batch)
 			batch.Commit()
 			return true
 		}
 		moved := 0
-		for moved < len(entries) && batch.handOverEntry(s, &entries[moved]) {
+		for moved < len(entries) && s.handOverEntry(batch, &entries[moved]) {
 			batch.tx.Remove(s.queue, entries[moved].Index)
 			moved++
 		}
@@ -103,19 +103,19 @@ func (b *Broker) handOver(s *session) (done bool) {
 }
 
 // handOverEntry reports whether the entry is dealt with.
-func (b *Batch) handOverEntry(from *session, e *durability.Entry) bool {
+func (s *session) handOverEntry(batch *Batch, e *durability.Entry) bool {
 	t, m := tag(e.Tag), &e.Message
 	begunAtQoS2 := e.Resent && t.qosFor(m) == 2 // [MQTT-4.8.2-5]
-	b.plan.Reset()
-	f := b.plan.addForm(m)
+	batch.plan.Reset()
+	f := batch.plan.addForm(m)
 	if t.shared() && !begunAtQoS2 {
-		if group := b.broker.index.group(t.sharedFilter()); group != nil {
-			b.plan.addShared(b.broker.settings, Publisher{}, group, m)
+		if group := batch.broker.index.group(t.sharedFilter()); group != nil {
+			batch.plan.addShared(batch.broker.settings, Publisher{}, group, m)
 		}
 	}
 	if !f.Heard() {
-		b.broker.counters.lost[from.lossAtEnd()]++
+		batch.broker.counters.lost[s.lossAtEnd()]++
 		return true
 	}
-	return f.Refusal == nil && b.Apply(f, m, nil) == nil
+	return f.Refusal == nil && batch.Apply(f, m, nil) == nil
 }

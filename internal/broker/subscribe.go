@@ -9,13 +9,10 @@ func newSubscription(options mqtt.Subscription, id uint32) *subscription {
 	return &subscription{Subscription: options, id: id, tag: newTag(options, id)}
 }
 
-func (c *conn) onSubscribe(batch *Batch, frame mqtt.Frame) error {
-	packet, err := c.decoder.Subscribe(frame)
-	if err != nil {
-		return err
-	}
+func (rc *receiver) onSubscribe(batch *Batch, packet *mqtt.Subscribe) error {
+	c := rc.conn
 	for _, options := range packet.Subscriptions {
-		if err := c.checkFilter(options.Filter); err != nil {
+		if err := checkFilter(options.Filter); err != nil {
 			return err
 		}
 	}
@@ -25,30 +22,30 @@ func (c *conn) onSubscribe(batch *Batch, frame mqtt.Frame) error {
 		if c.bridge {
 			options.NoLocal, options.RetainAsPublished = true, true
 		}
-		if reason := c.refuseSubscription(batch, options.Filter); reason.Failed() {
+		if reason := rc.refuseSubscription(batch, options.Filter); reason.Failed() {
 			c.broker.counters.subscriptionsRefused++
 			suback.Reasons = append(suback.Reasons, reason)
 			continue
 		}
 		sub := newSubscription(options, packet.Properties.SubscriptionID)
-		isNew := batch.subscribe(c.session, sub)
+		isNew := c.session.subscribe(batch, sub)
 		suback.Reasons = append(suback.Reasons, mqtt.Reason(options.QoS))
 		handling := options.RetainHandling // [MQTT-3.3.1-9], [MQTT-3.3.1-10], [MQTT-3.3.1-11]
 		if !sub.tag.shared() && (handling == mqtt.SendRetained || handling == mqtt.SendRetainedIfNew && isNew) {
 			wantRetained = append(wantRetained, sub)
 		}
 	}
-	if err := c.replySuback(batch, &suback); err != nil {
+	if err := rc.replySuback(batch, &suback); err != nil {
 		return err
 	}
 	for _, sub := range wantRetained {
-		batch.sendRetained(sub)
+		c.sender.sendRetained(batch, sub)
 	}
 	return nil
 }
 
 // checkFilter treats a misplaced wildcard as the breach of the protocol that it is [MQTT-4.7.1-1].
-func (c *conn) checkFilter(filter string) error {
+func checkFilter(filter string) error {
 	if err := mqtt.ValidateFilter(filter); err != nil {
 		return refusal(mqtt.MalformedPacket, "invalid topic filter: "+err.Error())
 	}
@@ -56,73 +53,71 @@ func (c *conn) checkFilter(filter string) error {
 }
 
 // refuseSubscription leaves the ACL out: as in Mosquitto, reads are checked for each message.
-func (c *conn) refuseSubscription(batch *Batch, filter string) mqtt.Reason {
+func (rc *receiver) refuseSubscription(batch *Batch, filter string) mqtt.Reason {
+	c := rc.conn
 	limits, held := c.broker.settings, c.session.subscriptions
 	if _, inner := router.SplitShare(filter); limits.tooDeep(inner) {
 		return mqtt.TopicFilterInvalid
 	}
-	if held[filter] == nil && (len(held) >= limits.MaxSubscriptions || c.session.durable() && !batch.admitsRecord(filter)) {
+	if held[filter] == nil && (len(held) >= limits.MaxSubscriptions || c.session.durable() && !batch.broker.sessions.admitsRecord(batch, filter)) {
 		return mqtt.QuotaExceeded
 	}
 	return mqtt.Success
 }
 
-func (b *Batch) subscribe(s *session, sub *subscription) (isNew bool) {
+func (s *session) subscribe(batch *Batch, sub *subscription) (isNew bool) {
 	replaced := s.subscriptions[sub.Filter]
 	if replaced != nil {
-		b.broker.index.remove(replaced) // [MQTT-3.8.4-3]
+		batch.broker.index.remove(replaced) // [MQTT-3.8.4-3]
 	}
 	if s.subscriptions == nil {
 		s.subscriptions = map[string]*subscription{}
 	}
 	sub.session, s.subscriptions[sub.Filter] = s, sub
-	b.broker.index.add(sub)
+	batch.broker.index.add(sub)
 	if s.durable() {
-		b.tx.Put(s.queue, subscriptionPrefix+sub.Filter, encodeSubscription(sub))
+		batch.tx.Put(s.queue, subscriptionPrefix+sub.Filter, encodeSubscription(sub))
 	}
 	return replaced == nil
 }
 
-func (c *conn) onUnsubscribe(batch *Batch, frame mqtt.Frame) error {
-	packet, err := c.decoder.Unsubscribe(frame)
-	if err != nil {
-		return err
-	}
+func (rc *receiver) onUnsubscribe(batch *Batch, packet *mqtt.Unsubscribe) error {
 	for _, filter := range packet.Filters {
-		if err := c.checkFilter(filter); err != nil {
+		if err := checkFilter(filter); err != nil {
 			return err
 		}
 	}
 	unsuback := mqtt.Suback{Type: mqtt.UNSUBACK, PacketID: packet.PacketID}
 	for _, filter := range packet.Filters {
-		unsuback.Reasons = append(unsuback.Reasons, batch.unsubscribe(c.session, filter))
+		unsuback.Reasons = append(unsuback.Reasons, rc.conn.session.unsubscribe(batch, filter))
 	}
-	return c.replySuback(batch, &unsuback)
+	return rc.replySuback(batch, &unsuback)
 }
 
-func (b *Batch) unsubscribe(s *session, filter string) mqtt.Reason {
+func (s *session) unsubscribe(batch *Batch, filter string) mqtt.Reason {
 	sub := s.subscriptions[filter] // [MQTT-3.10.4-1]
 	if sub == nil {
 		return mqtt.NoSubscriptionExisted
 	}
 	delete(s.subscriptions, filter)
-	b.broker.index.remove(sub)
+	batch.broker.index.remove(sub)
 	if s.durable() {
-		b.tx.Delete(s.queue, subscriptionPrefix+filter)
+		batch.tx.Delete(s.queue, subscriptionPrefix+filter)
 	}
 	return mqtt.Success
 }
 
-func (c *conn) replySuback(batch *Batch, suback *mqtt.Suback) error {
-	before := c.buffer()
+func (rc *receiver) replySuback(batch *Batch, suback *mqtt.Suback) error {
+	c := rc.conn
+	before := c.writer.buffer()
 	after := suback.Append(before, c.version)
 	if len(after)-len(before) > c.maxPacketBytes { // [MQTT-3.1.2-24]
 		return refusal(mqtt.PacketTooLarge, "the reply would exceed the client's Maximum Packet Size")
 	}
 	if c.session.durable() {
-		c.reply(batch, afterAll, after)
+		c.writer.reply(batch, afterAll, after)
 	} else {
-		c.reply(batch, atOnce, after)
+		c.writer.reply(batch, atOnce, after)
 	}
 	return nil
 }

@@ -15,32 +15,32 @@ import (
 // out of the log. An empty payload clears the topic. Call it outside a Batch.
 func (b *Broker) PublishSystem(topic string, payload []byte) {
 	batch := b.Begin()
-	batch.publishSystem(topic, payload)
+	b.publishSystem(batch, topic, payload)
 	batch.Commit()
 }
 
-func (b *Batch) publishSystem(topic string, payload []byte) {
-	m := &router.Message{Topic: topic, Payload: bytes.Clone(payload), ArrivedUnixMs: b.nowUnixMs, Retain: true}
+func (b *Broker) publishSystem(batch *Batch, topic string, payload []byte) {
+	m := &router.Message{Topic: topic, Payload: bytes.Clone(payload), ArrivedUnixMs: batch.nowUnixMs, Retain: true}
 	if len(payload) == 0 {
-		b.broker.system.Delete(topic)
+		b.retained.system.Delete(topic)
 	} else {
-		b.broker.system.Set(topic, m)
+		b.retained.system.Set(topic, m)
 	}
-	_, _ = b.publish(Publisher{}, m, false) // QoS 0 needs no room
+	_, _ = batch.publish(Publisher{}, m, false) // QoS 0 needs no room
 }
 
 const statisticsPrefix = "$SYS/broker/"
 
-// scheduleStatistics follows sys_interval. Turning them off also withdraws the last values.
+// scheduleStatistics follows sys_interval. Turning them off also withdraws the last values. It needs the lock.
 func (b *Broker) scheduleStatistics() {
 	if interval := b.settings.SysInterval; interval != 0 {
 		b.statistics.Reset(interval)
 		return
 	}
 	b.statistics.Stop()
-	for _, m := range slices.Collect(b.system.All) {
+	for _, m := range slices.Collect(b.retained.system.All) {
 		if strings.HasPrefix(m.Topic, statisticsPrefix) {
-			b.system.Delete(m.Topic)
+			b.retained.system.Delete(m.Topic)
 		}
 	}
 }
@@ -53,11 +53,11 @@ func (b *Broker) publishStatistics() {
 		return
 	}
 	publish := func(name, value string) {
-		if last, published := b.system.Get(statisticsPrefix + name); !published || string(last.Payload) != value {
-			batch.publishSystem(statisticsPrefix+name, []byte(value))
+		if last, published := b.retained.system.Get(statisticsPrefix + name); !published || string(last.Payload) != value {
+			b.publishSystem(batch, statisticsPrefix+name, []byte(value))
 		}
 	}
-	stats := batch.stats()
+	stats := b.stats(batch)
 	publish("version", "holdfast version "+version.String())
 	publish("uptime", strconv.Itoa(int(time.Since(b.started).Seconds()))+" seconds")
 	for name, value := range map[string]uint64{

@@ -21,7 +21,7 @@ type slot struct {
 	awaited    mqtt.Type // 0 once settled
 }
 
-// window is the deliveries in flight on a connection, in queue order.
+// window is the deliveries in flight on a connection, in queue order. The broker's lock guards it.
 type window struct {
 	slots []slot // those before head are settled, and the one at head is not
 	head  int

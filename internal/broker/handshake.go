@@ -20,12 +20,18 @@ const (
 
 var errNoConnect = errors.New("no CONNECT within connect_timeout")
 
-// handshake reads CONNECT and answers it. A client that it refuses is left closing.
-func (c *conn) handshake(limits *settings) {
-	b := c.broker
-	connect, err := c.readConnect(limits)
+// handshake takes a connection from its first byte to CONNACK, on the goroutine that becomes its reader.
+type handshake struct {
+	conn   *conn
+	limits *settings // as they were when the socket was accepted
+}
+
+// run reads CONNECT and answers it. A client that it refuses is left closing.
+func (h *handshake) run() {
+	c, b := h.conn, h.conn.broker
+	connect, err := h.readConnect()
 	if err == nil {
-		c.identity, err = limits.authenticate(c, &connect)
+		c.identity, err = h.limits.authenticate(c, &connect)
 	}
 	if err == nil {
 		b.awaitDeparture(connect.ClientID)
@@ -35,14 +41,14 @@ func (c *conn) handshake(limits *settings) {
 	c.maxPacketBytes = int(min(cmp.Or(connect.Properties.MaximumPacketBytes, mqtt.MaxPacketBytes), mqtt.MaxPacketBytes))
 	var connack mqtt.Connack
 	if err == nil {
-		err = c.admit(batch, &connect)
+		err = h.admit(batch, &connect)
 	}
 	if err == nil {
-		connack.Properties = c.negotiate(&connect, limits)
-		err = c.fitConnack(&connack)
+		connack.Properties = h.negotiate(&connect)
+		err = h.fitConnack(&connack)
 	}
 	if err == nil {
-		c.attach(batch, &connect, &connack)
+		h.attach(batch, &connect, &connack)
 	} else {
 		c.clientID = connect.ClientID
 		c.close(batch, err)
@@ -53,13 +59,14 @@ func (c *conn) handshake(limits *settings) {
 	}
 }
 
-func (c *conn) readConnect(limits *settings) (mqtt.Connect, error) {
-	c.reader = mqtt.NewReader(c.socket, limits.MaxPacketSize)
-	c.decoder.AllowInvalidUTF8 = !limits.UTF8Validation
-	if err := c.socket.SetDeadline(time.Now().Add(limits.ConnectTimeout)); err != nil {
+func (h *handshake) readConnect() (mqtt.Connect, error) {
+	c := h.conn
+	c.reader.packets = mqtt.NewReader(c.socket, h.limits.MaxPacketSize)
+	c.reader.decoder.AllowInvalidUTF8 = !h.limits.UTF8Validation
+	if err := c.socket.SetDeadline(time.Now().Add(h.limits.ConnectTimeout)); err != nil {
 		return mqtt.Connect{}, err
 	}
-	frame, err := c.reader.ReadFrame()
+	frame, err := c.reader.packets.ReadFrame()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = errNoConnect
 	}
@@ -67,25 +74,25 @@ func (c *conn) readConnect(limits *settings) (mqtt.Connect, error) {
 		return mqtt.Connect{}, err
 	}
 	_ = c.socket.SetDeadline(time.Time{}) // the next read reports a closed socket, after what was sent before
-	connect, err := c.decoder.Connect(frame)
-	c.decoder.Version = connect.Version
+	connect, err := c.reader.decoder.Connect(frame)
+	c.reader.decoder.Version = connect.Version
 	switch {
 	case err != nil:
-	case len(connect.ClientID) > limits.MaxClientIDLength:
+	case len(connect.ClientID) > h.limits.MaxClientIDLength:
 		connect.ClientID = ""
 		err = refusal(mqtt.ClientIDNotValid, "the client ID is longer than max_client_id_length")
-	case connect.Will != nil && limits.tooDeep(connect.Will.Topic):
+	case connect.Will != nil && h.limits.tooDeep(connect.Will.Topic):
 		err = refusal(mqtt.TopicNameInvalid, "the will's topic has more levels than max_topic_depth")
 	}
 	return connect, err
 }
 
 // awaitDeparture keeps a quick reconnect from cutting off the last packets of
-// the client's previous connection, which would also publish its will.
+// the client's previous connection, which would also publish its will. It takes the lock.
 func (b *Broker) awaitDeparture(clientID string) {
 	b.mu.Lock()
 	var departed chan struct{}
-	if previous := b.connectionOf(clientID); previous != nil {
+	if previous := b.sessions.connectionOf(clientID); previous != nil {
 		if previous.departed == nil {
 			previous.departed = make(chan struct{})
 		}
@@ -100,29 +107,29 @@ func (b *Broker) awaitDeparture(clientID string) {
 	}
 }
 
-func (c *conn) admit(batch *Batch, connect *mqtt.Connect) error {
-	b := c.broker
+func (h *handshake) admit(batch *Batch, connect *mqtt.Connect) error {
+	c, b := h.conn, h.conn.broker
 	switch {
 	case c.closing || b.stopping:
 		return refusal(mqtt.ServerUnavailable, "the broker is shutting down")
 	case !b.settings.stillAdmits(c):
 		return refusal(mqtt.NotAuthorized, "the reloaded configuration no longer admits this client")
-	case b.connected >= b.settings.MaxConnections && b.connectionOf(connect.ClientID) == nil:
+	case b.connected >= b.settings.MaxConnections && b.sessions.connectionOf(connect.ClientID) == nil:
 		return refusal(mqtt.QuotaExceeded, "the broker has reached max_connections")
-	case b.settings.capExpiry(requestedExpiry(connect), c.version) == 0, b.findSession(connect.ClientID, c.identity) != nil:
+	case b.settings.capExpiry(requestedExpiry(connect), c.version) == 0, b.sessions.find(b.settings, connect.ClientID, c.identity) != nil:
 		// It adds no session that outlives a connection.
-	case len(b.queueNames) >= b.settings.MaxSessions:
+	case len(b.sessions.queueNames) >= b.settings.MaxSessions:
 		return refusal(mqtt.QuotaExceeded, "the broker has reached max_sessions")
-	case !batch.admitsRecord(connect.ClientID):
+	case !b.sessions.admitsRecord(batch, connect.ClientID):
 		return refusal(mqtt.QuotaExceeded, "the log is too full for a new persistent session")
 	}
 	return nil
 }
 
 // attach gives the connection its session, and answers with CONNACK.
-func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack) {
-	b := c.broker
-	if previous := b.connectionOf(c.clientID); previous != nil { // [MQTT-3.1.4-3]
+func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack) {
+	c, b := h.conn, h.conn.broker
+	if previous := b.sessions.connectionOf(c.clientID); previous != nil { // [MQTT-3.1.4-3]
 		previous.close(batch, refusal(mqtt.SessionTakenOver, "another connection has this client ID"))
 	}
 	expirySeconds := requestedExpiry(connect)
@@ -130,15 +137,15 @@ func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack
 		expirySeconds = *capped
 	}
 
-	s := b.findSession(c.clientID, c.identity)
+	s := b.sessions.find(b.settings, c.clientID, c.identity)
 	if s != nil {
-		batch.advance(s) // its timer may be late
+		s.advance(batch) // its timer may be late
 		if connect.CleanStart && !s.ended {
-			batch.endSession(s) // [MQTT-3.1.2-4]
+			s.end(batch) // [MQTT-3.1.2-4]
 		}
 	}
 	if connack.SessionPresent = s != nil && !s.ended; !connack.SessionPresent {
-		s = batch.createSession(c.clientID, expirySeconds != 0, connect.Will != nil)
+		s = b.sessions.create(batch, c.clientID, expirySeconds != 0, connect.Will != nil)
 	}
 	s.stopTimer()
 	s.username, s.owned, s.expirySeconds, s.leftUnixMs = c.identity.username, b.settings.owns(c.identity), expirySeconds, 0
@@ -146,55 +153,53 @@ func (c *conn) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Connack
 	if !connack.SessionPresent {
 		s.setPermissions(b.settings.policy) // a session that changes user is under no ACL
 	}
-	batch.saveSession(s)
-	batch.setWill(s, connect.Will)
+	s.save(batch)
+	s.setWill(batch, connect.Will)
 
 	s.conn, c.session = c, s
-	c.cursor, c.resumeEnd = max(s.resumeFrom, 1), s.queue.NextIndex()
-	if s.queue.Len() == 0 {
-		c.cursor = c.resumeEnd
-	}
+	c.sender.start(batch)
 	b.connected++
 	b.counters.accepted++
 	c.serial = b.counters.accepted
 	b.counters.mostConnected = max(b.counters.mostConnected, b.connected)
-	c.reply(batch, afterCommit, connack.Append(c.buffer(), c.version))
+	c.writer.reply(batch, afterCommit, connack.Append(c.writer.buffer(), c.version))
 }
 
 // negotiate settles the connection's limits, and returns those that the client must be told.
-func (c *conn) negotiate(connect *mqtt.Connect, limits *settings) mqtt.Properties {
+func (h *handshake) negotiate(connect *mqtt.Connect) mqtt.Properties {
+	c := h.conn
 	told := mqtt.Properties{
 		ReceiveMaximum:     receiveMaximum,
-		MaximumPacketBytes: uint32(limits.MaxPacketSize),
+		MaximumPacketBytes: uint32(h.limits.MaxPacketSize),
 		TopicAliasMaximum:  maxTopicAliases,
 	}
 	if c.clientID = connect.ClientID; c.clientID == "" { // [MQTT-3.1.3-6]
 		c.clientID = "auto" + rand.Text()[:19]
 		told.AssignedClientID = c.clientID
 	}
-	if capped := limits.capExpiry(requestedExpiry(connect), c.version); capped != requestedExpiry(connect) {
+	if capped := h.limits.capExpiry(requestedExpiry(connect), c.version); capped != requestedExpiry(connect) {
 		told.SessionExpirySeconds = &capped
 	}
 	c.bridge = connect.Bridge
 	c.wantsProblemInfo = !connect.Properties.NoProblemInfo
-	c.aliases.maxOutbound = min(int(connect.Properties.TopicAliasMaximum), maxTopicAliases)
+	c.writer.aliases.limit = min(int(connect.Properties.TopicAliasMaximum), maxTopicAliases)
 	c.keepalive = time.Duration(connect.KeepAliveSeconds) * time.Second
-	c.window.size = limits.MaxInflightMessages
+	c.sender.window.size = h.limits.MaxInflightMessages
 	if c.version != mqtt.V5 {
 		return told // an older client cannot be told of a shorter keep-alive, so it keeps its own
 	}
-	c.window.size = int(cmp.Or(connect.Properties.ReceiveMaximum, packetIDs))
-	if most := limits.MaxKeepalive; most != 0 && (c.keepalive == 0 || c.keepalive > most) {
+	c.sender.window.size = int(cmp.Or(connect.Properties.ReceiveMaximum, packetIDs))
+	if most := h.limits.MaxKeepalive; most != 0 && (c.keepalive == 0 || c.keepalive > most) {
 		c.keepalive, told.ServerKeepAliveSeconds = most, new(uint16(most/time.Second))
 	}
 	return told
 }
 
 // fitConnack leaves out the limits that a client with very little room can do without [MQTT-3.1.2-24].
-func (c *conn) fitConnack(connack *mqtt.Connack) error {
+func (h *handshake) fitConnack(connack *mqtt.Connack) error {
 	fits := func() bool {
 		var room [64]byte
-		return len(connack.Append(room[:0], c.version)) <= c.maxPacketBytes
+		return len(connack.Append(room[:0], h.conn.version)) <= h.conn.maxPacketBytes
 	}
 	if fits() {
 		return nil

@@ -7,67 +7,67 @@ import (
 	"holdfast/internal/mqtt"
 )
 
-// verdict is the answer to a publish. The detail explains a refusal.
-type verdict struct {
+// receiver answers what a client publishes and asks for. The broker's lock guards it.
+type receiver struct {
+	conn          *conn
+	unreleased    int // QoS 2 publishes on this connection that await PUBREL
+	deferredClose *deferredClose
+}
+
+// outcome is the answer to a publish. The detail explains a refusal.
+type outcome struct {
 	reason mqtt.Reason
 	detail string
 }
 
-func (c *conn) onPublish(batch *Batch, frame mqtt.Frame) error {
-	var p mqtt.Publish
-	if err := c.decoder.Publish(frame, &p); err != nil {
-		return err
-	}
-	if p.TopicAlias != 0 {
-		if err := c.aliases.resolve(&p); err != nil {
-			return err
-		}
-	}
+func (rc *receiver) onPublish(batch *Batch, p *mqtt.Publish) error {
 	switch {
-	case p.QoS > 0 && (c.broker.stopping || c.reprieve != nil):
+	case p.QoS > 0 && (batch.broker.stopping || rc.deferredClose != nil):
 		return nil // unacknowledged, so the client sends it again on its next connection
 	case p.QoS == 2:
-		return c.onPublishQoS2(batch, &p)
+		return rc.onPublishQoS2(batch, p)
 	}
-	return c.answer(batch, &p, c.accept(batch, &p))
+	return rc.answer(batch, p, rc.accept(batch, p))
 }
 
 // onPublishQoS2 logs the packet ID in the same commit as the message, so that
 // after a crash a resend is either new or known, and never both.
-func (c *conn) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
-	s := c.session
+func (rc *receiver) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
+	c, s := rc.conn, rc.conn.session
 	fresh := receipt{connection: c.serial}
 	if s.persistent {
 		fresh.checksum = contentChecksum(p)
 	}
 	if earlier, known := s.received[p.PacketID]; known && (p.Dup || earlier.isRepeatedBy(fresh)) { // [MQTT-4.3.3-10]
-		c.reply(batch, afterAll, mqtt.Ack{Type: mqtt.PUBREC, PacketID: p.PacketID}.Append(c.buffer(), c.version))
+		c.writer.reply(batch, afterAll, mqtt.Ack{Type: mqtt.PUBREC, PacketID: p.PacketID}.Append(c.writer.buffer(), c.version))
 		return nil
 	}
-	if c.version == mqtt.V5 && c.unreleased >= receiveMaximum {
+	if c.version == mqtt.V5 && rc.unreleased >= receiveMaximum {
 		return refusal(mqtt.ReceiveMaximumExceeded, "more QoS 2 publishes await PUBREL than Receive Maximum allows")
 	}
-	if v := c.accept(batch, p); v.reason.Failed() {
-		return c.answer(batch, p, v) // [MQTT-4.3.3-9]
+	if v := rc.accept(batch, p); v.reason.Failed() {
+		return rc.answer(batch, p, v) // [MQTT-4.3.3-9]
 	}
 	s.noteReceived(p.PacketID, fresh)
-	c.unreleased++
+	rc.unreleased++
 	if s.durable() {
 		batch.tx.Put(s.queue, receivedKey(p.PacketID), encodeReceipt(fresh))
 	}
-	return c.answer(batch, p, verdict{})
+	return rc.answer(batch, p, outcome{})
 }
 
-func (c *conn) accept(batch *Batch, p *mqtt.Publish) verdict {
+// accept checks a publish and passes it through the gate.
+func (rc *receiver) accept(batch *Batch, p *mqtt.Publish) outcome {
+	c := rc.conn
 	counters := &c.broker.counters
 	counters.messagesReceived++
 	if c.broker.settings.tooDeep(p.Topic) {
 		counters.lost[refusedTooDeep]++
-		return verdict{mqtt.TopicNameInvalid, "the topic has more levels than max_topic_depth"}
+		return outcome{mqtt.TopicNameInvalid, "the topic has more levels than max_topic_depth"}
 	}
 	if !c.session.mayPublish(p.Topic) {
 		counters.lost[refusedNotAuthorized]++
-		return verdict{mqtt.NotAuthorized, "this client may not publish on the topic"}
+		return outcome{mqtt.NotAuthorized, "this client may not publish on the topic"}
 	}
 	from := Publisher{session: c.session, Resent: p.Dup && p.QoS == 1} // a repeat at QoS 2 never gets this far
 	heard, err := batch.enter(from, p.Message(batch.nowUnixMs))
@@ -77,12 +77,12 @@ func (c *conn) accept(batch *Batch, p *mqtt.Publish) verdict {
 		if p.QoS == 0 {
 			batch.publishRefused(from, p.Message(batch.nowUnixMs))
 		}
-		return verdict{mqtt.QuotaExceeded, err.Error()}
+		return outcome{mqtt.QuotaExceeded, err.Error()}
 	case !heard:
 		counters.unheard++
-		return verdict{reason: mqtt.NoMatchingSubscribers}
+		return outcome{reason: mqtt.NoMatchingSubscribers}
 	}
-	return verdict{}
+	return outcome{}
 }
 
 func refusalOf(err error) loss {
@@ -100,10 +100,11 @@ func refusalOf(err error) loss {
 // answer acknowledges or refuses a publish. Where no packet can carry a
 // refusal the connection ends, except that a publish denied by the ACL is passed
 // over, as in Mosquitto: a client would only send it again, for ever.
-func (c *conn) answer(batch *Batch, p *mqtt.Publish, v verdict) error {
+func (rc *receiver) answer(batch *Batch, p *mqtt.Publish, v outcome) error {
+	c := rc.conn
 	switch {
 	case p.QoS > 0 && v.reason == mqtt.QuotaExceeded && c.version != mqtt.V5:
-		return c.closeWhenDrained(batch, refusal(v.reason, v.detail))
+		return rc.deferClose(batch, refusal(v.reason, v.detail))
 	case p.QoS == 0 && v.reason == mqtt.TopicNameInvalid,
 		p.QoS > 0 && v.reason.Failed() && v.reason != mqtt.NotAuthorized && c.version != mqtt.V5:
 		return refusal(v.reason, v.detail)
@@ -117,36 +118,49 @@ func (c *conn) answer(batch *Batch, p *mqtt.Publish, v verdict) error {
 	if v.detail != "" && c.wantsProblemInfo { // [MQTT-3.1.2-29]
 		ack.ReasonString = c.reasonString(v.detail)
 	}
-	c.reply(batch, afterCommit, ack.Append(c.buffer(), c.version))
+	c.writer.reply(batch, afterCommit, ack.Append(c.writer.buffer(), c.version))
 	return nil
 }
 
-func (c *conn) onPubrel(batch *Batch, frame mqtt.Frame) error {
-	pubrel, err := c.decoder.Ack(frame)
-	if err != nil {
-		return err
-	}
+func (rc *receiver) onPubrel(batch *Batch, pubrel *mqtt.Ack) error {
+	c := rc.conn
 	s := c.session
 	pubcomp := mqtt.Ack{Type: mqtt.PUBCOMP, PacketID: pubrel.PacketID, Reason: mqtt.PacketIDNotFound}
 	if released, known := s.received[pubrel.PacketID]; known {
 		pubcomp.Reason = mqtt.Success
 		delete(s.received, pubrel.PacketID) // [MQTT-4.3.3-12]
 		if released.connection == c.serial {
-			c.unreleased--
+			rc.unreleased--
 		}
 		if s.durable() {
 			batch.tx.Delete(s.queue, receivedKey(pubrel.PacketID))
 		}
 	}
-	c.reply(batch, s.qos2Hold(), pubcomp.Append(c.buffer(), c.version))
+	c.writer.reply(batch, s.qos2Wait(), pubcomp.Append(c.writer.buffer(), c.version))
 	return nil
 }
 
-// qos2Hold is what a QoS 2 step waits for. It lets the client move on, so if a
+// qos2Wait is what a QoS 2 step waits for. It lets the client move on, so if a
 // power cut undid its record, a reused packet ID would swallow a new message.
-func (s *session) qos2Hold() hold {
+func (s *session) qos2Wait() replyWait {
 	if s.durable() {
 		return afterSync
 	}
 	return atOnce
+}
+
+func (rc *receiver) onDisconnect(batch *Batch, packet *mqtt.Disconnect) error {
+	c := rc.conn
+	s := c.session
+	if expiry := packet.Properties.SessionExpirySeconds; expiry != nil {
+		capped := c.broker.settings.capExpiry(*expiry, c.version)
+		if s.expirySeconds == 0 && capped != 0 {
+			return refusal(mqtt.ProtocolError, "DISCONNECT cannot give an expiry to a session that had none")
+		}
+		s.expirySeconds = capped
+	}
+	if packet.Reason == mqtt.Success {
+		s.setWill(batch, nil) // [MQTT-3.14.4-3]
+	}
+	return errDisconnect
 }

@@ -1,0 +1,193 @@
+package broker
+
+import (
+	"math"
+	"sync"
+	"time"
+
+	"holdfast/durability"
+	"holdfast/internal/mqtt"
+)
+
+const maxTakeCount = 1024
+
+var entryBuffers = sync.Pool{New: func() any { return new([maxTakeCount]durability.Entry) }}
+
+// sender delivers a session's messages on one connection, in order, and follows
+// their acknowledgements. The broker's lock guards it, and its methods need that.
+type sender struct {
+	conn *conn
+	// cursor is the next queue index to send. Each entry below it is in the window or has left the queue.
+	cursor     uint64
+	resumeEnd  uint64 // entries below this index may have begun on an earlier connection
+	window     window
+	qos0       qos0Queue
+	retryTimer *time.Timer // set while a retry is pending or running
+}
+
+// start resumes where the session's last connection stopped.
+func (sn *sender) start(batch *Batch) {
+	s := sn.conn.session
+	sn.cursor, sn.resumeEnd = max(s.resumeFrom, 1), s.queue.NextIndex()
+	if s.queue.Len() == 0 {
+		sn.cursor = sn.resumeEnd
+	}
+	batch.touch(sn.conn)
+}
+
+// stop leaves the unacknowledged entries to the session's next connection.
+func (sn *sender) stop() {
+	c := sn.conn
+	if sn.retryTimer != nil {
+		sn.retryTimer.Stop()
+	}
+	c.session.resumeFrom = sn.window.oldestOr(sn.cursor)
+	c.broker.counters.lost[discardedAbsent] += uint64(len(sn.qos0.items))
+	sn.qos0 = qos0Queue{}
+}
+
+func (sn *sender) hasUnsent() bool { return sn.cursor < sn.conn.session.queue.NextIndex() }
+
+// canTake is false during a shutdown for a queue that the next run can deliver.
+func (sn *sender) canTake() bool {
+	return sn.hasUnsent() && sn.window.hasRoom(sn.cursor) && (!sn.conn.broker.stopping || sn.conn.session.queue.InMemory())
+}
+
+// nextRead encodes the QoS 0 messages that are due, and then says which entries
+// of the queue to take, if the output has room for any.
+func (sn *sender) nextRead() (options durability.ReadOptions, ok bool) {
+	c := sn.conn
+	for !c.closing && c.writer.out.size() < chunkBytes {
+		if sn.qos0IsDue() {
+			sn.flushQoS0(sn.qos0DueBefore(), chunkBytes, time.Now().UnixMilli())
+			continue
+		}
+		if !sn.canTake() {
+			break
+		}
+		return durability.ReadOptions{
+			From:     sn.cursor,
+			Before:   min(sn.window.oldestOr(sn.cursor)+packetIDs, sn.qos0.chunkEnd(), c.session.queue.NextIndex()),
+			MaxCount: min(sn.window.size-sn.window.count, maxTakeCount),
+			MaxBytes: chunkBytes,
+			MaxAge:   c.broker.settings.MessageTTL,
+		}, true
+	}
+	return options, false
+}
+
+// deliver encodes the entries that were taken with the options of nextRead, and adds them to the window.
+func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken) {
+	c, s, nowUnixMs := sn.conn, sn.conn.session, options.NowUnixMs
+	if c.broker.counters.lost[droppedExpired] += uint64(taken.Expired); c.closing {
+		return
+	}
+	if sn.cursor = taken.Next; len(taken.Entries) == 0 {
+		sn.cursor = options.Before // the range is empty
+	}
+	var undeliverable []uint64
+	hasQoS2 := false
+	for i := range taken.Entries {
+		e := &taken.Entries[i]
+		if len(sn.qos0.items) > 0 {
+			sn.flushQoS0(e.Index, math.MaxInt, nowUnixMs) // nextRead has bounded these
+		}
+		awaited, ok := sn.deliverEntry(e, nowUnixMs)
+		if !ok {
+			undeliverable = append(undeliverable, e.Index)
+			continue
+		}
+		sn.window.push(slot{index: e.Index, awaited: awaited, sentUnixMs: nowUnixMs})
+		hasQoS2 = hasQoS2 || awaited != mqtt.PUBACK
+	}
+	if len(undeliverable) > 0 {
+		tx := c.broker.log.Begin()
+		for _, index := range undeliverable {
+			tx.Remove(s.queue, index)
+		}
+		tx.Commit()
+	}
+	if c.writer.out != nil {
+		c.writer.out.committed = max(c.writer.out.committed, taken.Position)
+		if hasQoS2 && s.qos2Wait() == afterSync {
+			c.writer.out.synced = c.broker.log.End()
+		}
+	}
+	if sn.window.isLarge() {
+		c.broker.watch(s)
+	}
+	sn.armRetry(nowUnixMs)
+}
+
+// deliverEntry encodes an entry's next step, and returns the answer to expect.
+func (sn *sender) deliverEntry(e *durability.Entry, nowUnixMs int64) (awaited mqtt.Type, ok bool) {
+	c := sn.conn
+	s, t := c.session, tag(e.Tag)
+	awaited = mqtt.PUBACK
+	if t.qosFor(&e.Message) == 2 {
+		if _, released := s.released[e.Index]; released { // [MQTT-4.3.3-6], [MQTT-4.4.0-1]
+			c.writer.appendPubrel(e.Index)
+			return mqtt.PUBCOMP, true
+		}
+		awaited = mqtt.PUBREC
+	}
+	switch {
+	case e.Index < s.recheckBefore && !s.permissions.CanRead(e.Message.Topic):
+		c.broker.counters.lost[droppedNotAuthorized]++
+	case !c.writer.appendPublish(&e.Message, t, packetID(e.Index), e.Resent, nowUnixMs):
+		c.broker.counters.lost[droppedTooLarge]++
+	default:
+		return awaited, true
+	}
+	if awaited == mqtt.PUBREC && e.Resent {
+		// The client may hold the packet ID, and must let go of it before it comes round again.
+		c.writer.appendPubrel(e.Index)
+		return mqtt.PUBCOMP, true
+	}
+	return 0, false
+}
+
+// onAck handles the client's PUBACK, PUBREC or PUBCOMP.
+func (sn *sender) onAck(batch *Batch, ack *mqtt.Ack) error {
+	c := sn.conn
+	s, inFlight := c.session, sn.window.find(ack.PacketID)
+	switch {
+	case inFlight == nil:
+		// Until the resending is over, the ID may belong to a PUBLISH that is still to come. Releasing it would deliver that twice.
+		if ack.Type == mqtt.PUBREC && !ack.Reason.Failed() && sn.cursor >= sn.resumeEnd {
+			pubrel := mqtt.Ack{Type: mqtt.PUBREL, PacketID: ack.PacketID, Reason: mqtt.PacketIDNotFound}
+			c.writer.reply(batch, s.qos2Wait(), pubrel.Append(c.writer.buffer(), c.version))
+		}
+	case ack.Type == mqtt.PUBREC && inFlight.awaited != mqtt.PUBACK && !ack.Reason.Failed():
+		sn.release(batch, inFlight)
+	case ack.Type == inFlight.awaited: // a PUBREC that refuses also ends the delivery [MQTT-4.4.0-2]
+		s.removeDelivered(batch, inFlight)
+		sn.window.settle(inFlight)
+		sn.qos0.stalled = false
+	default:
+		return refusal(mqtt.ProtocolError, ack.Type.String()+" does not answer the packet that has this ID")
+	}
+	return nil
+}
+
+// release keeps the entry, marked, so that a resumed session finds its PUBREL in the right place.
+func (sn *sender) release(batch *Batch, inFlight *slot) {
+	c, s := sn.conn, sn.conn.session
+	inFlight.awaited, inFlight.sentUnixMs = mqtt.PUBCOMP, batch.nowUnixMs
+	s.released = with(s.released, inFlight.index)
+	if s.durable() {
+		batch.tx.Put(s.queue, releasedKey(inFlight.index), markValue)
+	}
+	pubrel := mqtt.Ack{Type: mqtt.PUBREL, PacketID: packetID(inFlight.index)}
+	c.writer.reply(batch, s.qos2Wait(), pubrel.Append(c.writer.buffer(), c.version))
+}
+
+func (s *session) removeDelivered(batch *Batch, inFlight *slot) {
+	batch.tx.Remove(s.queue, inFlight.index)
+	if inFlight.awaited == mqtt.PUBCOMP {
+		delete(s.released, inFlight.index)
+		if s.durable() {
+			batch.tx.Delete(s.queue, releasedKey(inFlight.index))
+		}
+	}
+}

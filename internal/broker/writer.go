@@ -1,0 +1,166 @@
+package broker
+
+import (
+	"time"
+
+	"holdfast/durability"
+	"holdfast/internal/broker/listener"
+)
+
+// writer gathers a connection's encoded packets, and writes them once the log has
+// what they depend on. It runs on at most one goroutine, and on none while idle.
+type writer struct {
+	conn *conn
+
+	// The broker's lock guards these.
+	out  *output   // the packets that collect has not yet taken, or nil
+	wait replyWait // for the replies of the open Batch
+	// running is set by claim, whose caller must then run writeLoop or writeInline.
+	// Those clear it when they find nothing more to do, so no work is ever left behind.
+	running            bool
+	aliases            outboundAliases
+	largestOutputBytes int
+
+	// Only whoever set running uses these.
+	direct *directWriter // nil unless the socket is plain TCP
+	broken bool          // a write has failed, so nothing more is sent
+}
+
+// claim reports whether the caller must now run the writer. It needs the lock.
+func (w *writer) claim() bool {
+	if w.running || !w.hasWork() {
+		return false
+	}
+	w.running = true
+	return true
+}
+
+// wake starts the writer if it has work. It needs the lock; a Batch has touch for this.
+func (w *writer) wake() {
+	if w.claim() {
+		go w.writeLoop()
+	}
+}
+
+// hasWork needs the lock.
+func (w *writer) hasWork() bool {
+	c := w.conn
+	return w.out != nil || c.closing || c.sender.canTake() || c.sender.qos0IsDue()
+}
+
+// writeLoop writes until there is no more work. It and all below are called without the lock.
+func (w *writer) writeLoop() {
+	for out := w.collect(); out != nil; out = w.collect() {
+		w.write(out)
+	}
+}
+
+// maxInlineWaiting is the queue length from which messages may have to be read from disk.
+const maxInlineWaiting = 8192
+
+// writeInline runs one round on the caller's goroutine, which saves a hand-off.
+// Whatever might wait, for the disk or for the peer, moves to a goroutine of its own.
+func (w *writer) writeInline() {
+	c := w.conn
+	if w.direct == nil || c.session != nil && c.session.queue.Waiting() > maxInlineWaiting {
+		go w.writeLoop()
+		return
+	}
+	out := w.collect()
+	if out == nil {
+		return
+	}
+	if !w.tryWrite(out) {
+		go func() {
+			w.write(out)
+			w.writeLoop()
+		}()
+		return
+	}
+	c.broker.mu.Lock()
+	w.running = false
+	w.wake()
+	c.broker.mu.Unlock()
+}
+
+// collect has the sender fill the output, and takes it. It returns nil when the writer is to end.
+func (w *writer) collect() *output {
+	c, b := w.conn, w.conn.broker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for options, ok := c.sender.nextRead(); ok; options, ok = c.sender.nextRead() {
+		b.mu.Unlock() // the entries may have to be read from disk
+		options.NowUnixMs = time.Now().UnixMilli()
+		buffer := entryBuffers.Get().(*[maxTakeCount]durability.Entry)
+		taken, err := c.session.queue.Take(options, buffer[:0])
+		if err != nil {
+			c.fail(err)
+		}
+		b.mu.Lock()
+		c.sender.deliver(options, taken)
+		clear(taken.Entries)
+		entryBuffers.Put(buffer)
+		if w.out != nil {
+			break
+		}
+	}
+	out := w.out
+	switch {
+	case out != nil:
+		w.out, w.largestOutputBytes = nil, max(w.largestOutputBytes, len(out.bytes))
+		c.reader.resume()
+		b.counters.bytesSent += uint64(out.size())
+	case c.closing:
+		go w.finish() // w.running stays set, so nothing writes after it
+	default:
+		w.running = false
+	}
+	return out
+}
+
+// tryWrite reports whether it could write all of out without waiting for a sync or the peer.
+func (w *writer) tryWrite(out *output) bool {
+	log := w.conn.broker.log
+	ready := !w.broken && len(out.large) == 0 && log.Reached(out.synced, durability.Synced) &&
+		log.Wait(out.committed, durability.Written) == nil && log.Reached(out.committed, durability.Policy)
+	if !ready {
+		return false
+	}
+	if out.sent = w.direct.write(out.bytes); out.sent < len(out.bytes) {
+		return false
+	}
+	out.release()
+	return true
+}
+
+// write waits for the log, and then for the socket.
+func (w *writer) write(out *output) {
+	c := w.conn
+	defer out.release()
+	if w.broken || out.size() == 0 {
+		return
+	}
+	err := c.broker.log.Wait(out.synced, durability.Synced)
+	if err == nil {
+		err = c.broker.log.Wait(out.committed, durability.Policy)
+	}
+	if err != nil {
+		w.broken = true // nothing that follows may be sent either
+		c.fail(err)
+	} else if out.writeTo(c.socket) != nil {
+		// The reader ends the connection, since a DISCONNECT may still be waiting for it.
+		w.broken = true
+		time.AfterFunc(lingerTimeout, func() { listener.Abort(c.socket) })
+	}
+}
+
+// finish closes the sending half of the socket.
+func (w *writer) finish() {
+	c := w.conn
+	// Once the client sees the close, a crash must not bring back its will or the messages it acknowledged.
+	_ = c.broker.log.Wait(c.broker.log.End(), durability.Written) // the runtime reports a failed log
+	if half, ok := c.socket.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+		c.socket.Close()
+	}
+	c.finishHalf()
+}
