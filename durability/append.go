@@ -99,7 +99,7 @@ func (tx *Tx) HasRoom(bytes int) bool {
 		return true
 	}
 	l.refusedBytes = needed + int64(len(tx.batch))
-	l.keeper.wake()
+	l.compactor.wake()
 	return false
 }
 

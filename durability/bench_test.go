@@ -77,8 +77,8 @@ func BenchmarkCheckpoint(b *testing.B) {
 				check(tx.Append(m, []Target{{Queue: q}}, false))
 			}
 			tx.Commit()
-			l.keeper.mu.Lock()
-			defer l.keeper.mu.Unlock()
+			l.compactor.mu.Lock()
+			defer l.compactor.mu.Unlock()
 			var locked time.Duration
 			for b.Loop() {
 				l.mu.Lock()

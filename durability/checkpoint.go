@@ -37,7 +37,7 @@ func (g *growth) reclaimableBytes() int64 {
 
 // checkpoint saves the state so that replay can start from here, and deletes the
 // segments that no queue needs. It returns what is live in the other old ones.
-// Only the keeper, or one who holds its lock, may call it.
+// Only the compactor, or one who holds its lock, may call it.
 func (l *Log) checkpoint() (live index.SeqSet, needed []segment.Usage, err error) {
 	l.mu.Lock()
 	s := l.snapshot()
@@ -90,7 +90,7 @@ func (l *Log) reclaim(urgent bool) error {
 		return err
 	}
 	for _, group := range l.store.Plan(needed, urgent) {
-		if l.keeper.stopping() {
+		if l.compactor.stopping() {
 			break
 		}
 		failure := l.store.Compact(group.Usages, live.Has)

@@ -113,7 +113,7 @@ func TestAChangedByteInAYoungLogCostsAtMostOneMessage(t *testing.T) {
 func checkDamageIsContained(t *testing.T, dir *faultfs.Dir, name string, offset int64, want []string) {
 	where, before := fmt.Sprintf("%s at %d", name, offset), filesOf(dir)
 	l, err := openSimulated(dir, Options{})
-	if err == nil { // only the last Synced record has none to vouch for it
+	if err == nil { // only the last Synced record has no later one to cover it
 		equal(t, where, payloads(queueOf(l, "q", KeepAll)), want)
 		equal(t, where+": torn", l.Stats().TornBytes > 0 && int64(len(before[name]))-offset < 100, true)
 		return

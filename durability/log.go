@@ -57,7 +57,7 @@ type Log struct {
 	store  *segment.Store
 	writer *segment.Writer
 
-	// mu is held from Begin to Commit, and never during I/O.
+	// mu guards this group. It is held from Begin to Commit, and never during I/O.
 	mu sync.Mutex
 	state
 	tx      Tx
@@ -68,7 +68,7 @@ type Log struct {
 	refusedBytes int64
 	closed       bool
 
-	keeper    keeper
+	compactor compactor
 	counters  counters
 	closeOnce sync.Once
 	closeErr  error
@@ -164,7 +164,7 @@ func (l *Log) Close() error {
 		l.mu.Unlock()
 		if l.writer != nil {
 			l.writer.GiveUpWaiting()
-			l.keeper.stop()
+			l.compactor.stop()
 			l.closeErr = errors.Join(l.writer.Close(), l.lock.Close())
 		}
 	})

@@ -32,11 +32,11 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.startKeeper()
+	l.startCompactor()
 	return l, nil
 }
 
-// open starts no keeper, and with a SyncInterval of 0 no timer.
+// open starts no compactor, and with a SyncInterval of 0 no timer.
 func open(dir vfs.Dir, options Options, checkBytes int64) (*Log, Report, error) {
 	started := time.Now()
 	lock, err := dir.Lock()
@@ -102,7 +102,7 @@ func (r *recovery) resume() (err error) {
 	return nil
 }
 
-// resumeGrowth lets the keeper go on where the last process stopped.
+// resumeGrowth lets the compactor go on where the last process stopped.
 func (r *recovery) resumeGrowth() {
 	l := r.log
 	var tailBytes, queuedBytes int64

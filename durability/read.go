@@ -119,7 +119,7 @@ func (q *Queue) Expire(nowUnixMs int64, maxAge time.Duration) (removed int, err 
 	for {
 		var found bool
 		q.log.mu.Lock()
-		o.From, o.Before, found = q.entries.Suspect(max(o.Before, q.begun), o.expired)
+		o.From, o.Before, found = q.entries.FirstDue(max(o.Before, q.begun), o.expired)
 		q.log.mu.Unlock()
 		if !found {
 			return removed, nil
@@ -145,7 +145,7 @@ func (q *Queue) expireRange(o ReadOptions) (removed int, err error) {
 			survivors.Include(timesOf(&buffer[i].Message))
 		}
 		if next == o.From {
-			q.entries.Acquit(o.Before, survivors)
+			q.entries.SetTimes(o.Before, survivors)
 			tx.Commit()
 			return removed, nil
 		}

@@ -41,9 +41,9 @@ func TestStateThatShrinksGivesAFullLogItsRoomBack(t *testing.T) {
 		count := 0
 		for ; c.grow(l, count) == nil; count++ {
 			check(l.Wait(l.End(), Synced))
-			check(l.keep())
+			check(l.compactOnce())
 		}
-		check(l.keep())
+		check(l.compactOnce())
 		tx := l.Begin()
 		for at := range count {
 			c.shrink(tx, fmt.Sprint(at))
@@ -51,7 +51,7 @@ func TestStateThatShrinksGivesAFullLogItsRoomBack(t *testing.T) {
 		check(l.Wait(tx.Commit(), Synced))
 		copied := diskWith(filesOf(dir))
 		for dir, l := range map[*faultfs.Dir]*Log{dir: l, copied: must(openSimulated(copied, l.options))} {
-			check(l.keep())
+			check(l.compactOnce())
 			if err := c.grow(l, 0); err != nil || usedBytes(dir) > 64<<10 {
 				t.Errorf("%s (restarted: %v): %v, with %d bytes on disk", name, dir == copied, err, usedBytes(dir))
 			}
@@ -71,7 +71,7 @@ func TestTheReserveCoversTheIndexOfAWideFanOut(t *testing.T) {
 		check(l.Wait(must(publish(l, message(kibibyte[:i%7]), queues...)), Written))
 		l.measure()
 		reserveBytes := l.Stats().ReserveBytes
-		if check(l.keep()); l.store.CheckpointBytes() > reserveBytes {
+		if check(l.compactOnce()); l.store.CheckpointBytes() > reserveBytes {
 			t.Fatalf("a checkpoint of %d bytes, with %d in reserve", l.store.CheckpointBytes(), reserveBytes)
 		}
 	}
@@ -90,7 +90,7 @@ func TestASmallDrainEndsTheRefusalsOnADiskThatStaysFull(t *testing.T) {
 	q := l.Queues("")[0]
 	for range 3 {
 		fill(dir)
-		check(l.keep())
+		check(l.compactOnce())
 	}
 	_, err := publish(l, message("refused"), q)
 	equal(t, "before the drain", err, ErrFull)

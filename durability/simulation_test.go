@@ -146,11 +146,11 @@ func (s *simulation) step() error {
 	case roll < 90:
 		return s.wait(Synced)
 	case roll < 94:
-		_ = s.log.keep()
+		_ = s.log.compactOnce()
 	case roll < 98:
-		s.log.keeper.unfinished = true // forces a checkpoint
+		s.log.compactor.unfinished = true // forces a checkpoint
 		s.log.refusedBytes = int64(s.random.IntN(2)) << 40
-		_ = s.log.keep()
+		_ = s.log.compactOnce()
 	case roll < 99:
 		s.dir.Fill(s.chance(50))
 		s.dir.StopFilling()

@@ -26,7 +26,7 @@ func fillUntilRefused(l *Log, queues ...*Queue) (accepted int) {
 		position, err := publish(l, message(kibibyte), queues[accepted%len(queues)])
 		if errors.Is(err, ErrFull) {
 			refusals++
-			check(l.keep())
+			check(l.compactOnce())
 			continue
 		}
 		check(errors.Join(err, l.Wait(position, Written)))
@@ -43,10 +43,10 @@ func drain(l *Log, q *Queue) (delivered int) {
 		tx.Remove(q, taken.Entries[0].Index)
 		check(l.Wait(tx.Commit(), Synced))
 		if delivered%100 == 0 {
-			check(l.keep())
+			check(l.compactOnce())
 		}
 	}
-	check(l.keep())
+	check(l.compactOnce())
 	return delivered
 }
 
@@ -126,7 +126,7 @@ func TestAWriteWaitsOutADiskThatStaysFull(t *testing.T) {
 	testenv.Eventually(t, "the log to be full", func() bool { return l.Stats().Full && l.Stats().ReserveBytes == 0 })
 	equal(t, "written", l.Reached(position, Written), false)
 	dir.Fill(false)
-	check(errors.Join(l.Wait(position, Synced), l.keep()))
+	check(errors.Join(l.Wait(position, Synced), l.compactOnce()))
 	must(publish(l, message("again"), q))
 }
 
@@ -173,10 +173,10 @@ func TestAnIdleLogWritesAndSyncsNothing(t *testing.T) {
 	dir := newDisk(1 << 30)
 	l := must(openSimulated(dir, Options{CheckpointEveryAppends: 1}))
 	fillSynced(l, 0, 10)
-	check(l.keep())
+	check(l.compactOnce())
 	before := dir.Operations()
 	for range 5 {
-		check(errors.Join(l.keep(), l.Wait(l.End(), Synced)))
+		check(errors.Join(l.compactOnce(), l.Wait(l.End(), Synced)))
 		must(l.Queues("")[0].Expire(1, time.Hour))
 	}
 	equal(t, "operations", dir.Operations(), before)
@@ -194,8 +194,8 @@ func TestDiskUseSettlesThoughEverySegmentHoldsALiveMessage(t *testing.T) {
 		must(publish(l, large, online))
 		tx := l.Begin()
 		tx.Remove(online, uint64(i+1))
-		check(errors.Join(l.Wait(tx.Commit(), Written), l.keep()))
-		if want = append(want, numbered(i)); usedBytes(dir) > looseBytes+4<<20 {
+		check(errors.Join(l.Wait(tx.Commit(), Written), l.compactOnce()))
+		if want = append(want, numbered(i)); usedBytes(dir) > toleratedWasteBytes+4<<20 {
 			t.Fatalf("%d bytes on disk after %d messages", usedBytes(dir), i)
 		}
 	}
@@ -212,7 +212,7 @@ func TestCheckpointsCostNoMoreThanTheAppendsBetweenThem(t *testing.T) {
 			m := message("a value")
 			m.Topic, m.Retain = fmt.Sprint(i%max(1, topics)), true
 			must(publish(l, m))
-			if before := l.Stats().Checkpoints; i%25 == 0 && l.keep() == nil && l.Stats().Checkpoints > before {
+			if before := l.Stats().Checkpoints; i%25 == 0 && l.compactOnce() == nil && l.Stats().Checkpoints > before {
 				checkpointBytes += l.store.CheckpointBytes()
 			}
 		}
@@ -250,9 +250,9 @@ func TestACopyOfABusyLogIsConsistent(t *testing.T) {
 			tx.DropOldest(passing)
 			check(l.Wait(tx.Commit(), Written))
 			if i%60 == 0 {
-				l.keeper.mu.Lock()
+				l.compactor.mu.Lock()
 				check(l.reclaim(true))
-				l.keeper.mu.Unlock()
+				l.compactor.mu.Unlock()
 			}
 		}
 	})

@@ -58,7 +58,7 @@ func (tx *Tx) submit() Position {
 	tx.batch = record.AppendMark(tx.batch, record.Commit)
 	l.growth.loggedBytes += int64(len(tx.batch))
 	if l.growth.loggedBytes > l.budget.Room() {
-		l.keeper.wake() // at this rate its next round may be too late
+		l.compactor.wake() // at this rate its next round may be too late
 	}
 	var position uint64
 	position, tx.batch = l.writer.Submit(tx.batch)

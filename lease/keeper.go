@@ -49,9 +49,9 @@ type Keeper struct {
 	// sees results in the store's order.
 	turn chan struct{}
 
-	mu      sync.Mutex // never held across a store call
+	mu      sync.Mutex // guards the rest; never held across a store call
 	machine machine
-	grant   *Grant
+	grant   *Grant // not nil exactly while the machine holds a term, as of the last syncGrant
 	err     error
 	closed  bool
 }

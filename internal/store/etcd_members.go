@@ -29,7 +29,7 @@ type members struct {
 	life     context.Context
 	end      context.CancelFunc
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards current
 	current *member
 }
 

@@ -17,8 +17,8 @@ import (
 type markers struct {
 	files []marker
 
-	mu      sync.Mutex
-	seen    bool // this process has used the store
+	mu      sync.Mutex // guards the rest
+	seen    bool       // this process has used the store
 	written bool
 }
 

@@ -160,8 +160,8 @@ func (l *List) Count(from, before uint64, scratch *Scratch) (count int) {
 	return count
 }
 
-// Suspect finds the first block from an index on whose times are due, and returns its range.
-func (l *List) Suspect(from uint64, due func(Earliest) bool) (first, before uint64, found bool) {
+// FirstDue finds the first block from an index on whose times are due, and returns its range.
+func (l *List) FirstDue(from uint64, due func(Earliest) bool) (first, before uint64, found bool) {
 	for _, b := range l.blocks[l.search(from):] {
 		if due(b.Earliest) {
 			return max(from, b.first), b.end(), true
@@ -170,8 +170,8 @@ func (l *List) Suspect(from uint64, due func(Earliest) bool) (first, before uint
 	return 0, 0, false
 }
 
-// Acquit gives a block that Suspect returned its true times, unless it has grown since.
-func (l *List) Acquit(before uint64, times Earliest) {
+// SetTimes gives a block that FirstDue returned its true times, unless it has grown since.
+func (l *List) SetTimes(before uint64, times Earliest) {
 	if at := l.search(before - 1); at < len(l.blocks) && l.blocks[at].end() == before {
 		l.blocks[at].Earliest = times
 	}

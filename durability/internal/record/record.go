@@ -24,7 +24,7 @@ const (
 	Header
 	// Commit ends a group of records that count together or not at all.
 	Commit
-	// Synced vouches that the log was on the disk up to Segment and Offset.
+	// Synced is the sync marker: it says that the log was on the disk up to Segment and Offset.
 	Synced
 	// Message holds Seq, Message, Targets and SetsRetained.
 	Message

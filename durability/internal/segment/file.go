@@ -51,7 +51,7 @@ type File struct {
 
 	through, firstSeq uint64
 	flaws             []flaw
-	vouches           point
+	syncedTo          point
 	lastCommitEnd     int64
 }
 
@@ -145,7 +145,7 @@ func (f *File) note(dir vfs.Dir, frame *record.Frame) error {
 				// A JSON line is intact wherever it stands, so only this shows that one was taken out.
 				f.addFlaw(frame.Offset, 0, "bytes are missing before this offset")
 			}
-			f.lastCommitEnd, f.vouches = frame.End, point{r.Segment, int64(r.Offset)}
+			f.lastCommitEnd, f.syncedTo = frame.End, point{r.Segment, int64(r.Offset)}
 		}
 	case record.Message:
 		if f.firstSeq == 0 {

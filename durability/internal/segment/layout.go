@@ -24,7 +24,7 @@ type Layout struct {
 	dir       vfs.Dir
 	manifest  []record.Numbers
 	leftovers []string
-	vouched   point
+	syncedTo  point
 	marked    uint64
 }
 
@@ -90,7 +90,7 @@ func (l *Layout) inspectCheckpoint(files []*File) (start uint64, err error) {
 				l.manifest = append(l.manifest, r.Numbers)
 			}
 		})
-		l.condemn(c.flaws)
+		l.addDamage(c.flaws)
 		if c.Header.Segment > 0 {
 			return c.Header.Segment, err
 		}
@@ -121,7 +121,7 @@ func (l *Layout) looksLikeLostName(files []*File) bool {
 	return files[0].Number == 1 && !slices.ContainsFunc(files, compacted)
 }
 
-func (l *Layout) condemn(flaws []flaw) {
+func (l *Layout) addDamage(flaws []flaw) {
 	for _, flaw := range flaws {
 		l.Damage = append(l.Damage, flaw.Damage)
 	}
@@ -178,19 +178,19 @@ func (l *Layout) surveyOld(checkBytes int64) error {
 		if err := file.survey(l.dir, nil); err != nil {
 			return err
 		}
-		l.condemn(file.flaws)
+		l.addDamage(file.flaws)
 	}
 	return nil
 }
 
 func (l *Layout) inspectTail(files []*File, start uint64) error {
 	var flaws []flaw
-	var vouched point
+	var syncedTo point
 	if l.Checkpoint != nil || start > 1 {
-		vouched = point{start, 1} // its segment was synced before a checkpoint is written
+		syncedTo = point{start, 1} // its segment was synced before a checkpoint is written
 	}
 	if l.marked >= start {
-		vouched = point{l.marked, 1}
+		syncedTo = point{l.marked, 1}
 	}
 	next := start
 	for at, file := range files {
@@ -203,17 +203,17 @@ func (l *Layout) inspectTail(files []*File, start uint64) error {
 			flaws = append(flaws, files[at-1].shortfall(file)...)
 		}
 		flaws, next = append(flaws, file.flaws...), file.Number+1
-		if vouched.before(file.vouches) {
-			vouched = file.vouches
+		if syncedTo.before(file.syncedTo) {
+			syncedTo = file.syncedTo
 		}
 	}
-	if next <= vouched.number {
-		flaws, next = append(flaws, flaw{Damage: Damage{Name: Name(next), Reason: reasonMissing}, number: next}), vouched.number+1
+	if next <= syncedTo.number {
+		flaws, next = append(flaws, flaw{Damage: Damage{Name: Name(next), Reason: reasonMissing}, number: next}), syncedTo.number+1
 	}
-	l.Tail, l.NextNumber, l.vouched = files, next, vouched
+	l.Tail, l.NextNumber, l.syncedTo = files, next, syncedTo
 	for _, flaw := range flaws {
-		if !(point{flaw.number, flaw.Offset}).before(vouched) {
-			l.tear(flaw, vouched)
+		if !(point{flaw.number, flaw.Offset}).before(syncedTo) {
+			l.tear(flaw, syncedTo)
 			break
 		}
 		l.Damage = append(l.Damage, flaw.Damage)
@@ -231,10 +231,10 @@ func (f *File) shortfall(next *File) []flaw {
 }
 
 // tear drops everything from the last commit before a flaw that was never synced.
-func (l *Layout) tear(at flaw, vouched point) {
+func (l *Layout) tear(at flaw, syncedTo point) {
 	l.Torn = &Damage{Name: at.Name, Offset: at.lastCommitEnd, Reason: at.Reason}
-	if at.number == vouched.number {
-		l.Torn.Offset = max(l.Torn.Offset, vouched.offset)
+	if at.number == syncedTo.number {
+		l.Torn.Offset = max(l.Torn.Offset, syncedTo.offset)
 	}
 	l.NextNumber = at.number
 	l.Tail = slices.DeleteFunc(l.Tail, func(file *File) bool {

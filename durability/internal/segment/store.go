@@ -51,7 +51,7 @@ type Segment struct {
 	// compactedLiveBytes is the estimate of its live messages when this process compacted it.
 	compactedLiveBytes int64
 
-	mu       sync.Mutex
+	mu       sync.Mutex     // guards the rest
 	marks    []mark         // learnt while reading, so neither stored nor recovered
 	reported map[int64]bool // offsets of known damage
 }
@@ -72,10 +72,10 @@ type Store struct {
 	// replacing keeps a reader from opening a new file by an old Segment.
 	replacing sync.RWMutex
 	mu        sync.Mutex
-	segments  []*Segment
+	segments  []*Segment // under mu; in order of Number and FirstSeq, and the last is being appended to
 
 	checkpointBytes atomic.Int64
-	marked          uint64 // the segment that the marker names
+	marked          uint64 // the segment that the marker names; only the one who syncs uses it
 }
 
 // NewStore takes over the segments of a layout. onDamage hears once of each

@@ -24,8 +24,8 @@ func (l *Layout) Tidy(nextSeq uint64) error {
 		file.firstSeq = min(file.firstSeq, nextSeq)
 	}
 	for _, file := range l.Tail {
-		if file.Number >= l.vouched.number {
-			if err := l.settle(file); err != nil {
+		if file.Number >= l.syncedTo.number {
+			if err := l.rewriteUnsynced(file); err != nil {
 				return fmt.Errorf("sync the log's tail: %w", err)
 			}
 		}
@@ -33,9 +33,9 @@ func (l *Layout) Tidy(nextSeq uint64) error {
 	return l.dir.Sync()
 }
 
-// settle puts a segment's unvouched end on the disk. It writes those bytes again,
+// rewriteUnsynced puts a segment's end, which no sync marker covers, on the disk. It writes those bytes again,
 // because after a failed fsync the cache still shows them, yet counts them as written.
-func (l *Layout) settle(segment *File) error {
+func (l *Layout) rewriteUnsynced(segment *File) error {
 	file, err := l.dir.OpenToWrite(segment.Name)
 	if err != nil {
 		return err
@@ -44,8 +44,8 @@ func (l *Layout) settle(segment *File) error {
 		err = file.Truncate(segment.Bytes)
 	}
 	var from int64
-	if segment.Number == l.vouched.number {
-		from = l.vouched.offset
+	if segment.Number == l.syncedTo.number {
+		from = l.syncedTo.offset
 	}
 	if err == nil && from < segment.Bytes {
 		_, err = io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, segment.Bytes-from))

@@ -8,7 +8,7 @@ import (
 	"holdfast/durability/internal/vfs"
 )
 
-const starvedRetryDelay = 100 * time.Millisecond
+const fullRetryDelay = 100 * time.Millisecond
 
 // WaitWritten returns once a position has been written, doing the write if need be.
 func (w *Writer) WaitWritten(position uint64) error {
@@ -73,7 +73,7 @@ func (w *Writer) writeCommits(batch []byte) error {
 // startSegment leaves the syncing of the old file and the new name to the next sync.
 func (w *Writer) startSegment(number uint64) error {
 	var file vfs.File
-	err := w.insist(0, func() (err error) {
+	err := w.retryWhileFull(0, func() (err error) {
 		file, err = w.store.dir.Create(Name(number))
 		return err
 	})
@@ -100,7 +100,7 @@ func (w *Writer) write(batch []byte) error {
 	}
 	offset := w.active.Bytes()
 	data := w.sealer.Seal(batch, offset)
-	err := w.insist(len(data), func() error {
+	err := w.retryWhileFull(len(data), func() error {
 		_, err := w.file.WriteAt(data, offset)
 		return err
 	})
@@ -111,17 +111,19 @@ func (w *Writer) write(batch []byte) error {
 	return err
 }
 
-// insist repeats a step for as long as it lacks space or a file descriptor. The
+// retryWhileFull repeats a step for as long as it lacks space or a file descriptor. The
 // records are already applied in memory, so they cannot be turned away.
-func (w *Writer) insist(bytes int, step func() error) error {
-	lacking := func(err error) bool { return (vfs.IsFull(err) || vfs.IsOutOfDescriptors(err)) && !w.impatient.Load() }
+func (w *Writer) retryWhileFull(bytes int, step func() error) error {
+	lacking := func(err error) bool {
+		return (vfs.IsFull(err) || vfs.IsOutOfDescriptors(err)) && !w.failWhenFull.Load()
+	}
 	err := w.store.budget.Draw(bytes, step)
 	if !lacking(err) {
 		return err
 	}
-	defer w.store.budget.Starve()()
+	defer w.store.budget.Stall()()
 	for lacking(err) {
-		time.Sleep(starvedRetryDelay)
+		time.Sleep(fullRetryDelay)
 		err = w.store.budget.Draw(bytes, step)
 	}
 	return err
@@ -171,7 +173,7 @@ func (w *Writer) sync() error {
 	w.writeMu.Lock()
 	err := w.Err()
 	if err == nil {
-		err = w.vouch(number, offset)
+		err = w.writeSyncMarker(number, offset)
 	}
 	w.writeMu.Unlock()
 	if err != nil {
@@ -203,10 +205,10 @@ func (w *Writer) syncFiles(sealed []vfs.File, active vfs.File) (err error) {
 // syncNames waits for a file descriptor. Without one no fsync was tried, so none is repeated.
 func (w *Writer) syncNames() error {
 	for {
-		if err := w.timed(w.store.dir.Sync); !vfs.IsOutOfDescriptors(err) || w.impatient.Load() {
+		if err := w.timed(w.store.dir.Sync); !vfs.IsOutOfDescriptors(err) || w.failWhenFull.Load() {
 			return err
 		}
-		time.Sleep(starvedRetryDelay)
+		time.Sleep(fullRetryDelay)
 	}
 }
 
@@ -220,9 +222,9 @@ func (w *Writer) timed(sync func() error) error {
 	return err
 }
 
-// vouch records how far the log is synced. Recovery tells by it whether bad bytes
+// writeSyncMarker records how far the log is synced. Recovery tells by it whether bad bytes
 // are damage or a torn tail. It needs no sync of its own, so an idle log stays idle.
-func (w *Writer) vouch(number uint64, offset int64) error {
+func (w *Writer) writeSyncMarker(number uint64, offset int64) error {
 	r := record.Record{Kind: record.Synced, Numbers: record.Numbers{Segment: number, Offset: uint64(offset)}}
 	return w.write(record.Append(nil, &r))
 }

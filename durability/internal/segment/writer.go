@@ -24,20 +24,24 @@ type Writer struct {
 	// syncInterval is 0 in simulations, where only Wait does I/O.
 	syncInterval time.Duration
 
-	end, written, synced atomic.Uint64 // counts of commits
-	syncedSeq            atomic.Uint64 // the lowest Seq not yet synced
-	failure              atomic.Pointer[error]
-	failed               chan struct{}
-	// impatient makes a write to a full disk fail rather than wait.
-	impatient atomic.Bool
+	// These count commits and only grow: synced <= written <= end. end changes under mu,
+	// written under writeMu, and synced by the one who set syncing.
+	end, written, synced atomic.Uint64
+	// syncedSeq is the lowest Seq not yet synced. It is stored before synced, so whoever
+	// has seen a position synced finds that position's messages below it.
+	syncedSeq atomic.Uint64
+	failure   atomic.Pointer[error]
+	failed    chan struct{}
+	// failWhenFull makes a write to a full disk fail rather than wait.
+	failWhenFull atomic.Bool
 	Counters
 
-	mu                    sync.Mutex
+	mu                    sync.Mutex // guards this group; never held during I/O
 	syncEnded             sync.Cond
-	pending               []byte
+	pending               []byte // the commits after those being written, up to end
 	writeTimer, syncTimer *time.Timer
 	writeArmed, syncArmed bool
-	syncing, closed       bool
+	syncing, closed       bool // syncing admits one sync at a time
 
 	writeMu sync.Mutex // guards the rest; taken before mu
 	spare   []byte
@@ -62,14 +66,14 @@ func NewWriter(store *Store, nextNumber, nextSeq uint64, fresh bool, syncInterva
 	w := &Writer{store: store, syncInterval: syncInterval, failed: make(chan struct{}), nextSeq: nextSeq}
 	w.syncEnded.L, w.sealer.Codec = &w.mu, store.codec
 	w.syncedSeq.Store(nextSeq)
-	w.impatient.Store(true)
+	w.failWhenFull.Store(true)
 	if segments := store.Segments(); len(segments) > 0 {
 		w.active = segments[len(segments)-1]
 	}
 	var err error
 	if w.active != nil && w.active.Codec == store.codec && !fresh {
 		if w.file, err = store.dir.OpenToWrite(Name(w.active.Number)); err == nil && store.budget.Room() > 0 {
-			err = w.vouch(w.active.Number, w.active.Bytes())
+			err = w.writeSyncMarker(w.active.Number, w.active.Bytes())
 		}
 	} else if err = w.startSegment(nextNumber); err == nil {
 		err = errors.Join(w.file.Sync(), store.dir.Sync())
@@ -78,7 +82,7 @@ func NewWriter(store *Store, nextNumber, nextSeq uint64, fresh bool, syncInterva
 		return nil, errors.Join(err, w.closeFiles())
 	}
 	store.mark(w.active.Number)
-	w.impatient.Store(false)
+	w.failWhenFull.Store(false)
 	w.writeTimer = stoppedTimer(func() { w.onTimer(&w.writeArmed, w.WaitWritten) })
 	w.syncTimer = stoppedTimer(func() { w.onTimer(&w.syncArmed, w.WaitSynced) })
 	return w, nil
@@ -164,7 +168,7 @@ func (w *Writer) Fail(cause error) error {
 }
 
 // GiveUpWaiting ends the wait of any write for disk space, now or later.
-func (w *Writer) GiveUpWaiting() { w.impatient.Store(true) }
+func (w *Writer) GiveUpWaiting() { w.failWhenFull.Store(true) }
 
 // Close syncs what was submitted and closes the files.
 func (w *Writer) Close() error {

@@ -20,7 +20,8 @@ const (
 	minShareBytes = 2 << 20
 	// A segment is at most this part of the log's share, since compaction copies one before it frees one.
 	segmentsPerShare = 16
-	// sharePerReserve undoes Replenish: a share is about this many times what it holds on a full disk.
+	// The reserve is about this part of the log's share. A restart on a full disk cannot measure
+	// the share, so it estimates it from the reserve that it finds.
 	sharePerReserve = 11
 )
 
@@ -33,11 +34,14 @@ type Budget struct {
 	maxBytes, maxSegmentBytes int64
 	expansion                 int64
 
+	// accepted and written only grow, and written never passes accepted. limit is the value
+	// of accepted at which the disk would be full. Their differences are estimates, as each
+	// is read at its own moment; the reserve absorbs the error.
 	accepted, written, limit atomic.Int64
 	freeBytes                atomic.Int64
-	starved                  atomic.Int32 // writes that are waiting for space
+	stalledWrites            atomic.Int32 // writes that are waiting for space
 
-	mu sync.Mutex
+	mu sync.Mutex // guards the rest; the atomics among them may be read without it
 	// shareBytes is how much of the disk the log counts on. The sizes below follow from it.
 	shareBytes   int64
 	segmentBytes atomic.Int64
@@ -103,11 +107,14 @@ func (b *Budget) Accept(bytes int) { b.accepted.Add(int64(bytes)) }
 func (b *Budget) Wrote(bytes int) { b.written.Add(int64(bytes)) }
 
 // UnwrittenBytes are accepted, but still only in memory.
-func (b *Budget) UnwrittenBytes() int64 { return b.accepted.Load() - b.written.Load() }
+func (b *Budget) UnwrittenBytes() int64 {
+	written := b.written.Load() // first, so that the result is never too low
+	return b.accepted.Load() - written
+}
 
 // Room is how many more bytes of messages may be accepted. It can be negative.
 func (b *Budget) Room() int64 {
-	if b.starved.Load() > 0 {
+	if b.stalledWrites.Load() > 0 {
 		return 0
 	}
 	return b.limit.Load() - b.accepted.Load()
@@ -177,8 +184,8 @@ func (b *Budget) Draw(bytes int, step func() error) error {
 	return err
 }
 
-// Starve leaves no Room until the returned function is called.
-func (b *Budget) Starve() (end func()) {
-	b.starved.Add(1)
-	return func() { b.starved.Add(-1) }
+// Stall leaves no Room until the returned function is called.
+func (b *Budget) Stall() (end func()) {
+	b.stalledWrites.Add(1)
+	return func() { b.stalledWrites.Add(-1) }
 }

@@ -10,53 +10,54 @@ import (
 )
 
 const (
-	keeperPeriod = 500 * time.Millisecond
-	// keeperRest is the least pause between two rounds, however often it is woken.
-	keeperRest       = 20 * time.Millisecond
-	keeperRetryDelay = 2 * time.Second
-	announceGap      = 10 * time.Second
-	// looseBytes of waste are not worth a checkpoint of their own, except on a small disk.
-	looseBytes = 24 << 20
+	compactorPeriod = 500 * time.Millisecond
+	// compactorRest is the least pause between two rounds, however often it is woken.
+	compactorRest       = 20 * time.Millisecond
+	compactorRetryDelay = 2 * time.Second
+	logFullGap          = 10 * time.Second
+	// toleratedWasteBytes of waste are not worth a checkpoint of their own, except on a small disk.
+	toleratedWasteBytes = 24 << 20
 )
 
-// keeper is the goroutine that takes checkpoints, compacts and watches the disk.
-type keeper struct {
-	// mu is held for a round, and by whoever needs the files to stay as they are.
-	mu          sync.Mutex
-	saidFull    bool
-	saidFullAt  time.Time
-	unfinished  bool // the last round failed part-way
-	woken, quit chan struct{}
-	running     sync.WaitGroup
+// compactor is the goroutine that takes checkpoints, compacts and watches the disk.
+type compactor struct {
+	// mu is held for a round, and by whoever needs the files to stay as they are. It guards
+	// the next three fields, and is taken before the lock of the log.
+	mu           sync.Mutex
+	loggedFull   bool
+	loggedFullAt time.Time
+	unfinished   bool // the last round failed part-way
+	woken, quit  chan struct{}
+	running      sync.WaitGroup
 }
 
-func (k *keeper) wake() {
+func (c *compactor) wake() {
 	select {
-	case k.woken <- struct{}{}:
+	case c.woken <- struct{}{}:
 	default:
 	}
 }
 
-func (k *keeper) stopping() bool {
+func (c *compactor) stopping() bool {
 	select {
-	case <-k.quit:
+	case <-c.quit:
 		return true
 	default:
 		return false
 	}
 }
 
-func (k *keeper) stop() {
-	if k.quit != nil {
-		close(k.quit)
+func (c *compactor) stop() {
+	if c.quit != nil {
+		close(c.quit)
 	}
-	k.running.Wait()
+	c.running.Wait()
 }
 
 // sleep reports whether to go on.
-func (k *keeper) sleep(duration time.Duration, woken <-chan struct{}) bool {
+func (c *compactor) sleep(duration time.Duration, woken <-chan struct{}) bool {
 	select {
-	case <-k.quit:
+	case <-c.quit:
 		return false
 	case <-woken:
 	case <-time.After(duration):
@@ -64,55 +65,55 @@ func (k *keeper) sleep(duration time.Duration, woken <-chan struct{}) bool {
 	return true
 }
 
-func (l *Log) startKeeper() {
-	k := &l.keeper
-	k.woken, k.quit = make(chan struct{}, 1), make(chan struct{})
-	k.running.Go(func() {
-		for k.sleep(keeperPeriod, k.woken) && l.Err() == nil {
+func (l *Log) startCompactor() {
+	c := &l.compactor
+	c.woken, c.quit = make(chan struct{}, 1), make(chan struct{})
+	c.running.Go(func() {
+		for c.sleep(compactorPeriod, c.woken) && l.Err() == nil {
 			start := time.Now()
-			rest := keeperRest
-			if l.keep() != nil {
-				rest = keeperRetryDelay
+			rest := compactorRest
+			if l.compactOnce() != nil {
+				rest = compactorRetryDelay
 			}
 			// On a full log any removal asks for a round, so bound their share of the time.
-			k.sleep(max(rest, min(time.Since(start), keeperRetryDelay)), nil)
+			c.sleep(max(rest, min(time.Since(start), compactorRetryDelay)), nil)
 		}
 	})
 }
 
-// keep is one round. It writes nothing unless the log has changed.
-func (l *Log) keep() (err error) {
-	k := &l.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
+// compactOnce is one round. It writes nothing unless the log has changed.
+func (l *Log) compactOnce() (err error) {
+	c := &l.compactor
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	g, full := l.measure()
-	if k.unfinished || l.due(g, full) {
+	if c.unfinished || l.due(g, full) {
 		if err = l.reclaim(full); errors.Is(err, segment.ErrSync) {
 			return l.writer.Fail(err)
 		}
-		if err != nil && !k.unfinished && l.Err() == nil {
+		if err != nil && !c.unfinished && l.Err() == nil {
 			l.options.Logger.Warn("could not free space in the log; will keep trying", "error", err)
 		}
-		k.unfinished = err != nil
+		c.unfinished = err != nil
 		if _, full = l.measure(); full && g.releasedBytes+g.shrunkBytes > 0 {
 			l.budget.Fit(l.store.Use(), true)
 			_, full = l.measure()
 		}
 	}
-	l.announce(full)
+	l.logFullness(full)
 	return err
 }
 
-// announce logs a change, but not each one of a log that hovers at its limit.
-func (l *Log) announce(full bool) {
-	k, logger := &l.keeper, l.options.Logger
+// logFullness logs a change, but not each one of a log that hovers at its limit.
+func (l *Log) logFullness(full bool) {
+	c, logger := &l.compactor, l.options.Logger
 	switch {
-	case full && !k.saidFull && time.Since(k.saidFullAt) >= announceGap:
-		k.saidFull, k.saidFullAt = true, time.Now()
+	case full && !c.loggedFull && time.Since(c.loggedFullAt) >= logFullGap:
+		c.loggedFull, c.loggedFullAt = true, time.Now()
 		logger.Error("the log is full and refuses durable messages; drain a queue, free disk space or raise max_disk_bytes",
 			"dir", l.dir.Path(""), "size_bytes", l.store.Bytes(), "max_disk_bytes", l.options.MaxDiskBytes)
-	case !full && k.saidFull:
-		k.saidFull = false
+	case !full && c.loggedFull:
+		c.loggedFull = false
 		logger.Info("the log has room again", "free_bytes", l.budget.FreeBytes())
 	}
 }
@@ -126,7 +127,7 @@ func (l *Log) due(g growth, full bool) bool {
 		return g.releasedBytes > 0 || reclaimable >= l.budget.SegmentBytes()/16
 	case free < size/4 && reclaimable >= max(l.budget.SegmentBytes(), g.costBytes):
 		return true
-	case reclaimable >= max(min(looseBytes, (size+free)/8), size/6):
+	case reclaimable >= max(min(toleratedWasteBytes, (size+free)/8), size/6):
 		return true
 	}
 	return g.appends >= uint64(l.options.CheckpointEveryAppends) && g.loggedBytes >= 2*g.costBytes
