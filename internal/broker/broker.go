@@ -41,6 +41,8 @@ type Options struct {
 	// Gate sees what clients publish. Nil lets everything through.
 	Gate   Gate
 	Logger hclog.Logger
+	// WillGrace is how long a client that a failover cut off has to come back before its will is due.
+	WillGrace time.Duration
 }
 
 // settings are what a reload can change. A value never changes once in use.
@@ -56,6 +58,8 @@ type Broker struct {
 	gate    Gate
 	logger  hclog.Logger
 	started time.Time
+
+	willGrace time.Duration // 0 outside a cluster
 
 	running    sync.WaitGroup // connections and housekeeping
 	stopped    chan struct{}  // closed, under the lock, once every client has been told to go
@@ -84,6 +88,7 @@ func New(o Options) (*Broker, error) {
 	b := &Broker{
 		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger,
 		started:    time.Now(),
+		willGrace:  o.WillGrace,
 		statistics: time.NewTicker(time.Hour),
 		stopped:    make(chan struct{}),
 		housework:  make(chan struct{}, 1),

@@ -82,7 +82,11 @@ func (c *conn) close(batch *Batch, cause error) {
 		b.connected--
 		c.sender.stop()
 		s.conn = nil
-		s.leave(batch)
+		if isOurFault(cause) {
+			s.interrupt(batch)
+		} else {
+			s.leave(batch)
+		}
 	}
 }
 

@@ -139,6 +139,7 @@ func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Co
 
 	s := b.sessions.find(b.settings, c.clientID, c.identity)
 	if s != nil {
+		s.returnInGrace(batch)
 		s.advance(batch) // its timer may be late
 		if connect.CleanStart && !s.ended {
 			s.end(batch) // [MQTT-3.1.2-4]

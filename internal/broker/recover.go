@@ -30,7 +30,7 @@ func (b *Broker) recoverSessions() error {
 		case s.ended:
 		case s.leftUnixMs == 0:
 			// The moment of a crash is unknown. Counting from now never ends a session early.
-			s.leave(batch)
+			s.interrupt(batch)
 		default:
 			s.advance(batch)
 		}

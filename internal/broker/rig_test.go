@@ -46,6 +46,7 @@ type rig struct {
 	persist    config.Persist
 	logOptions durability.Options
 	gate       Gate
+	willGrace  time.Duration
 
 	log         *durability.Log
 	emptyLogEnd durability.Position
@@ -76,7 +77,7 @@ func (r *rig) start() *Broker {
 		r.log, err = durability.Open(r.logOptions)
 		r.must(err)
 		r.emptyLogEnd = r.log.End()
-		r.broker, err = New(Options{Log: r.log, Config: r.config, Persist: r.persist, Policy: r.policy(), Gate: r.gate})
+		r.broker, err = New(Options{Log: r.log, Config: r.config, Persist: r.persist, Policy: r.policy(), Gate: r.gate, WillGrace: r.willGrace})
 		r.must(err)
 	}
 	return r.broker

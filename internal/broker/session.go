@@ -29,6 +29,8 @@ type session struct {
 	subscriptions map[string]*subscription
 	will          *mqtt.Will
 	timer         *time.Timer // for the will and the expiry, while the client is absent
+	// graceUnixMs, unless 0, holds back the will and the expiry until then. See interrupt.
+	graceUnixMs int64
 
 	received map[uint16]receipt  // QoS 2 from the client: packet IDs that await PUBREL
 	released map[uint64]struct{} // QoS 2 to the client: entries that await PUBCOMP
@@ -89,6 +91,13 @@ func (s *session) leave(batch *Batch) {
 // advance does what is due for an absent client, and sets the timer for what is not yet.
 func (s *session) advance(batch *Batch) {
 	s.stopTimer()
+	if s.graceUnixMs > batch.nowUnixMs {
+		s.setTimer(batch, s.graceUnixMs)
+		return
+	} else if s.graceUnixMs != 0 {
+		s.graceUnixMs = 0
+		s.save(batch)
+	}
 	next := s.endsUnixMs(batch.broker.settings.SessionTTL)
 	if next <= batch.nowUnixMs {
 		if s.persistent {
@@ -104,6 +113,10 @@ func (s *session) advance(batch *Batch) {
 			s.publishWill(batch)
 		}
 	}
+	s.setTimer(batch, next)
+}
+
+func (s *session) setTimer(batch *Batch, next int64) {
 	if next != never && !batch.broker.isStopped() {
 		// Timers stand still while the machine sleeps, and miss a step of the clock, so look again now and then.
 		wait := min(next-batch.nowUnixMs, time.Minute.Milliseconds())
