@@ -65,6 +65,8 @@ type ProcessStatus struct {
 	Phase         Phase        `json:"phase"`
 	UptimeSeconds int64        `json:"uptime_seconds"`
 	Config        ConfigStatus `json:"config"`
+	// Cluster is nil on a single node.
+	Cluster *ClusterStatus `json:"cluster,omitempty"`
 }
 
 // ServiceStatus describes all that runs on the log.

@@ -22,13 +22,14 @@ type Proxy struct {
 
 	mu           sync.Mutex
 	down, silent bool
+	repliesLost  bool
 	relays       map[*relay]bool
 }
 
 type relay struct {
 	near, far net.Conn
 	// A relay that has lost bytes stays silent: a stream with a hole is no link fault.
-	silent atomic.Bool
+	silent, repliesLost atomic.Bool
 }
 
 // StartProxy relays to the target until the test ends.
@@ -93,11 +94,34 @@ func (p *Proxy) Silence() {
 	}
 }
 
+// SilenceReplies is Silence for the bytes that the target sends.
+func (p *Proxy) SilenceReplies() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.repliesLost = true
+	for r := range p.relays {
+		r.repliesLost.Store(true)
+	}
+}
+
+// Mend is Up, and closes the connections that have lost bytes.
+func (p *Proxy) Mend() {
+	p.Up()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for r := range p.relays {
+		if r.silent.Load() || r.repliesLost.Load() {
+			_, _ = r.near.Close(), r.far.Close()
+			delete(p.relays, r)
+		}
+	}
+}
+
 // Up ends Down and Silence.
 func (p *Proxy) Up() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.down, p.silent = false, false
+	p.down, p.silent, p.repliesLost = false, false, false
 }
 
 func (p *Proxy) admit(near net.Conn) {
@@ -114,6 +138,7 @@ func (p *Proxy) admit(near net.Conn) {
 	}
 	r := &relay{near: near, far: far}
 	r.silent.Store(p.silent)
+	r.repliesLost.Store(p.repliesLost)
 	p.relays[r] = true
 	p.accepted.Add(1)
 	p.running.Go(func() { p.pump(r, near, far) })
@@ -136,13 +161,14 @@ func (p *Proxy) pump(r *relay, from, to net.Conn) {
 			inTransit <- chunk{time.Now().Add(time.Duration(p.delay.Load())), bytes.Clone(buffer[:n])}
 		}
 	})
+	passes := func() bool { return !r.silent.Load() && (to == r.far || !r.repliesLost.Load()) }
 	for c := range inTransit {
 		time.Sleep(time.Until(c.due))
-		if !r.silent.Load() {
+		if passes() {
 			_, _ = to.Write(c.data)
 		}
 	}
-	if !r.silent.Load() {
+	if passes() {
 		_ = to.Close()
 	}
 }
