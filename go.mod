@@ -28,6 +28,8 @@ require golang.org/x/time v0.16.0
 
 require github.com/hbollon/go-edlib v1.8.0
 
+require github.com/pires/go-proxyproto v0.15.0
+
 require (
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/coreos/go-semver v0.3.1 // indirect

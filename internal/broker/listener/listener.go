@@ -29,7 +29,9 @@ type Options struct {
 	// TLS is nil for a plain listener.
 	TLS       *tls.Config
 	WebSocket bool
-	Logger    hclog.Logger
+	// Proxies are the networks whose PROXY header is trusted.
+	Proxies []netip.Prefix
+	Logger  hclog.Logger
 }
 
 // Listener is a net.Listener whose certificates can be replaced. A plain
@@ -37,6 +39,7 @@ type Options struct {
 type Listener struct {
 	net.Listener
 	tls       atomic.Pointer[tls.Config]
+	proxies   atomic.Pointer[[]netip.Prefix]
 	webSocket bool
 	logger    hclog.Logger
 }
@@ -59,6 +62,7 @@ func Listen(o Options) (*Listener, error) {
 		l.logger = hclog.NewNullLogger()
 	}
 	l.SetTLS(o.TLS)
+	l.SetProxies(o.Proxies)
 	return l, nil
 }
 
@@ -83,6 +87,9 @@ func (l *Listener) Accept() (net.Conn, error) {
 }
 
 func (l *Listener) wrap(conn net.Conn) net.Conn {
+	if trusted := *l.proxies.Load(); len(trusted) > 0 {
+		conn = withProxyHeader(conn, trusted)
+	}
 	if config := l.tls.Load(); config != nil {
 		conn = tls.Server(conn, config)
 	}
@@ -98,6 +105,9 @@ func (l *Listener) StillTrusts(conn net.Conn) bool {
 	config := l.tls.Load()
 	if config == nil || config.ClientAuth != tls.RequireAndVerifyClientCert {
 		return true
+	}
+	if _, ok := conn.(Relayed); ok {
+		return true // the member that it dialled has the certificate, and judges it
 	}
 	chain := state(conn).PeerCertificates
 	if len(chain) == 0 {
@@ -116,6 +126,9 @@ func (l *Listener) StillTrusts(conn net.Conn) bool {
 // PeerName returns the common name in the client's verified certificate, or "".
 // Call it after the first Read.
 func PeerName(conn net.Conn) string {
+	if relayed, ok := conn.(Relayed); ok {
+		return relayed.PeerName()
+	}
 	if chains := state(conn).VerifiedChains; len(chains) > 0 {
 		return chains[0][0].Subject.CommonName
 	}
