@@ -10,7 +10,13 @@ import (
 	"holdfast/router"
 )
 
-const formatVersion = 1
+// A record is written in the oldest format that can hold it, so that an older Holdfast
+// on the same store reads all that it can obey, and refuses the rest.
+const (
+	formatVersion = 1
+	// formatVersion2 adds a route's min_qos, topic, exclude and exactly_once.
+	formatVersion2 = 2
+)
 
 // storedRecord is a record as JSON in the store, or the forwarding note that
 // a move leaves in its place. The stored types are apart from the exported
@@ -44,6 +50,31 @@ type storedRoute struct {
 	StripPrefix string `json:"strip_prefix,omitempty"`
 	AddPrefix   string `json:"add_prefix,omitempty"`
 	ParkUnheard bool   `json:"park_unheard,omitempty"`
+
+	MinQoS      byte     `json:"min_qos,omitempty"`
+	Topic       string   `json:"topic,omitempty"`
+	Exclude     []string `json:"exclude,omitempty"`
+	ExactlyOnce bool     `json:"exactly_once,omitempty"`
+}
+
+func needsVersion2(r router.Route) bool {
+	return r.MinQoS != 0 || r.Topic != "" || r.Exclude != router.FilterList{} || r.ExactlyOnce
+}
+
+// validateRoute checks what version 2 added.
+func validateRoute(r router.Route) error {
+	if r.MinQoS > r.QoS {
+		return errors.New("its min_qos is above its qos")
+	}
+	for _, filter := range r.Exclude.Filters() {
+		if err := router.ValidateFilter(filter); err != nil {
+			return fmt.Errorf("exclude %q: %w", filter, err)
+		}
+	}
+	if r.Topic == "" {
+		return nil
+	}
+	return router.ValidateTemplate(r.Topic, r.Filter)
 }
 
 // encode refuses what decode would, so that no write can make a record unreadable.
@@ -65,7 +96,11 @@ func encode(r Record) ([]byte, error) {
 			filter.Routes = append(filter.Routes, storedRoute{
 				Name: route.Name, From: route.From, To: route.To, QoS: route.QoS,
 				StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix, ParkUnheard: route.ParkUnheard,
+				MinQoS: route.MinQoS, Topic: route.Topic, Exclude: route.Exclude.Filters(), ExactlyOnce: route.ExactlyOnce,
 			})
+			if needsVersion2(route) {
+				stored.Version = formatVersion2
+			}
 		}
 		stored.Filters = append(stored.Filters, filter)
 	}
@@ -81,11 +116,11 @@ func decode(data []byte) (Record, error) {
 	var stored storedRecord
 	err := json.Unmarshal(data, &stored)
 	switch {
-	case stored.Version > formatVersion: // before err: a newer format may have other types
-		return Record{}, fmt.Errorf("it has format %d and this Holdfast reads only %d: run the newer Holdfast that wrote it", stored.Version, formatVersion)
+	case stored.Version > formatVersion2: // before err: a newer format may have other types
+		return Record{}, fmt.Errorf("it has format %d and this Holdfast reads only up to %d: run the newer Holdfast that wrote it", stored.Version, formatVersion2)
 	case err != nil:
 		return Record{}, fmt.Errorf("it is damaged: %w", err)
-	case stored.Version != formatVersion:
+	case stored.Version < formatVersion:
 		return Record{}, errors.New("it is damaged: it has no format version")
 	case stored.MovedTo != nil:
 		return Record{}, &MovedError{From: stored.Identity, To: *stored.MovedTo}
@@ -113,6 +148,7 @@ func (s storedFilter) load() Filter {
 		f.Routes = append(f.Routes, router.Route{
 			Name: route.Name, From: route.From, To: route.To, Filter: s.Filter, QoS: route.QoS,
 			StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix, ParkUnheard: route.ParkUnheard,
+			MinQoS: route.MinQoS, Topic: route.Topic, Exclude: router.NewFilterList(route.Exclude...), ExactlyOnce: route.ExactlyOnce,
 		})
 	}
 	return f
@@ -136,6 +172,12 @@ func (r *Record) validate() error {
 			return fmt.Errorf("filter %q cannot have Subscription Identifier %d", f.Filter, id)
 		case f.qos() > 2:
 			return fmt.Errorf("filter %q has a route with QoS %d", f.Filter, f.qos())
+		}
+		for _, route := range f.Routes {
+			route.Filter = f.Filter
+			if err := validateRoute(route); err != nil {
+				return fmt.Errorf("route %s of filter %q: %w", route.Name, f.Filter, err)
+			}
 		}
 		used[f.SubscriptionID] = true
 	}

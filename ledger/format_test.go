@@ -38,6 +38,20 @@ func TestGoldenRecord(t *testing.T) {
 	}
 }
 
+func TestGoldenRecordOfVersion2(t *testing.T) {
+	want := Record{Identity: cloud, LastSubscriptionID: 1, Filters: []Filter{{Filter: "cmd/+/#", State: Active, SubscriptionID: 1, Routes: []router.Route{{
+		Name: "commands", From: "cloud", To: "local", Filter: "cmd/+/#", QoS: 2,
+		MinQoS: 1, Topic: "plant/{1}/{#}", Exclude: router.NewFilterList("cmd/+/debug"), ExactlyOnce: true,
+	}}}}}
+	data := golden(t, "record-v2.json")
+	if got, err := decode(data); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded %+v, %v", got, err)
+	}
+	if got, err := encode(want); err != nil || !bytes.Equal(got, data) {
+		t.Errorf("encoded %s, %v", got, err)
+	}
+}
+
 func TestGoldenForwardingNote(t *testing.T) {
 	data := golden(t, "moved-v1.json")
 	if _, err := decode(data); asMoved(err) == nil || *asMoved(err) != (MovedError{oldCloud, cloud}) {
@@ -57,7 +71,7 @@ func TestEveryFieldOfARouteIsStored(t *testing.T) {
 
 func TestUnsoundRecordsAreRefused(t *testing.T) {
 	for _, c := range []struct{ old, altered, want string }{
-		{`"version":1`, `"version":2,"session":[]`, "newer Holdfast"},
+		{`"version":1`, `"version":3,"session":[]`, "newer Holdfast"},
 		{`"version":1,`, ``, "no format version"},
 		{`}]}]}`, ``, "damaged"},
 		{`"pending"`, `"pondering"`, "unknown state"},
@@ -76,6 +90,7 @@ func TestUnsoundRecordsAreRefused(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(golden(f, "record-v1.json"))
+	f.Add(golden(f, "record-v2.json"))
 	f.Add(golden(f, "moved-v1.json"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		record, err := decode(data)

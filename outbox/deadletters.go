@@ -104,7 +104,7 @@ func (d *DeadLetters) Park(tx *durability.Tx, letter *Letter) error {
 		if d.exceeds(stored.Size()) {
 			return ErrDeadLettersFull
 		}
-		err := tx.Append(&stored, []durability.Target{{Queue: d.letters, Tag: letterVersion}}, false)
+		err := tx.Append(&stored, []durability.Target{{Queue: d.letters, Tag: letter.version()}}, false)
 		if err == nil {
 			d.parkLog.Do(func() {
 				// Not under the log's lock: a blocked terminal must not stop the broker.

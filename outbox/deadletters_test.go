@@ -99,13 +99,29 @@ func TestTagFormat(t *testing.T) {
 	}
 }
 
+func TestFormatsOfVersion2(t *testing.T) {
+	route := router.Route{From: router.Local, Filter: "plant/+", Topic: "site/{1}", ExactlyOnce: true}
+	tag := encodeTag(route)
+	expectGolden(t, "tag-v2.txt", fmt.Sprintf("%q\n", tag))
+	if got, err := decodeTag(tag); err != nil || got != route {
+		t.Fatalf("decoded %+v: %v", got, err)
+	}
+	want := goldenLetter
+	want.Route = route
+	entry := durability.Entry{Index: 7, Tag: want.version(), Message: encodeLetter(&want)}
+	expectGolden(t, "letter-v2.txt", fmt.Sprintf("tag %q\nproperties %q\n", entry.Tag, entry.Message.Properties))
+	if letter, err := decodeLetter("", &entry); err != nil || !reflect.DeepEqual(letter, want) {
+		t.Fatalf("decoded %+v: %v", letter, err)
+	}
+}
+
 func TestLetterFormat(t *testing.T) {
 	entry := durability.Entry{Index: 7, Tag: letterVersion, Message: encodeLetter(&goldenLetter)}
 	expectGolden(t, "letter-v1.txt", fmt.Sprintf("tag %q\nproperties %q\n", entry.Tag, entry.Message.Properties))
 	if letter, err := decodeLetter("", &entry); err != nil || !reflect.DeepEqual(letter, goldenLetter) {
 		t.Fatalf("decoded %+v: %v", letter, err)
 	}
-	entry.Tag = "2"
+	entry.Tag = "3"
 	if _, err := decodeLetter("", &entry); !errors.Is(err, errUnknownFormat) {
 		t.Fatalf("a newer letter gave %v", err)
 	}
@@ -115,7 +131,7 @@ func TestEntryOfANewerVersionIsLeftQueued(t *testing.T) {
 	simulate(t, func(t *testing.T, f *fixture) {
 		lane := f.lane("r")
 		tx := f.log.Begin()
-		err := tx.Append(&router.Message{Topic: "t", QoS: 1}, []durability.Target{{Queue: lane.queue, Tag: "2\x00\x00\x00"}}, false)
+		err := tx.Append(&router.Message{Topic: "t", QoS: 1}, []durability.Target{{Queue: lane.queue, Tag: "9\x00\x00\x00"}}, false)
 		tx.Commit()
 		link := f.serve(&fakeLink{window: 1})
 		<-link.done

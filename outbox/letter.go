@@ -19,17 +19,19 @@ type Letter struct {
 	// Detail is for people.
 	Detail   string
 	ParkedAt time.Time
-	// Route is the route that the message was on, as it was then, without its
-	// filter. If it was on none, only From is set.
+	// Route is the route that the message was on, as it was then, with its filter
+	// only if its Topic needs that. If it was on none, only From is set.
 	Route router.Route
 	// Message is as it was before the route's rewrite.
 	Message router.Message
 }
 
-// A letter is stored as its message, with letterVersion as the tag, and a
+// A letter is stored as its message, with its version as the tag, and a
 // letterHeader in a user property before the message's own properties.
+// Only a route with a topic template or exactly_once needs version 2.
 const (
 	letterVersion   = "1"
+	letterVersion2  = "2"
 	letterHeaderKey = "holdfast-dead-letter"
 	unmatchedPrefix = "u"
 	maxDetailBytes  = 512
@@ -46,6 +48,16 @@ type letterHeader struct {
 	QoS          byte   `json:"qos,omitempty"`
 	StripPrefix  string `json:"strip_prefix,omitempty"`
 	AddPrefix    string `json:"add_prefix,omitempty"`
+	Filter       string `json:"filter,omitempty"`
+	Topic        string `json:"topic,omitempty"`
+	ExactlyOnce  bool   `json:"exactly_once,omitempty"`
+}
+
+func (l *Letter) version() string {
+	if l.Route.Topic != "" || l.Route.ExactlyOnce {
+		return letterVersion2
+	}
+	return letterVersion
 }
 
 func encodeLetter(letter *Letter) router.Message {
@@ -54,7 +66,10 @@ func encodeLetter(letter *Letter) router.Message {
 		Reason: letter.Reason, Detail: letter.Detail[:min(len(letter.Detail), maxDetailBytes)],
 		ParkedUnixMs: letter.ParkedAt.UnixMilli(),
 		Route:        route.Name, From: route.From, To: route.To, QoS: route.QoS,
-		StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix,
+		StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix, ExactlyOnce: route.ExactlyOnce,
+	}
+	if route.Topic != "" {
+		header.Filter, header.Topic = route.Filter, route.Topic
 	}
 	encoded, _ := json.Marshal(header) // strings and numbers always encode
 	if len(encoded) > maxHeaderBytes {
@@ -70,7 +85,7 @@ func decodeLetter(idPrefix string, entry *durability.Entry) (Letter, error) {
 	encoded, _ := entry.Message.Properties.User(letterHeaderKey)
 	prefix := router.Properties(nil).WithUser(letterHeaderKey, encoded)
 	var header letterHeader
-	if entry.Tag != letterVersion || !strings.HasPrefix(string(entry.Message.Properties), string(prefix)) ||
+	if entry.Tag != letterVersion && entry.Tag != letterVersion2 || !strings.HasPrefix(string(entry.Message.Properties), string(prefix)) ||
 		json.Unmarshal([]byte(encoded), &header) != nil {
 		return Letter{}, fmt.Errorf("dead letter %s cannot be read: %w", id, errUnknownFormat)
 	}
@@ -79,6 +94,7 @@ func decodeLetter(idPrefix string, entry *durability.Entry) (Letter, error) {
 		Route: router.Route{
 			Name: header.Route, From: header.From, To: header.To, QoS: header.QoS,
 			StripPrefix: header.StripPrefix, AddPrefix: header.AddPrefix,
+			Filter: header.Filter, Topic: header.Topic, ExactlyOnce: header.ExactlyOnce,
 		},
 		Message: entry.Message,
 	}

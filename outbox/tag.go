@@ -13,9 +13,14 @@ import (
 //
 //	"1" NUL source NUL strip_prefix NUL add_prefix
 //
+// A route with a topic template or exactly_once needs version 2, whose last field is "1" for exactly_once:
+//
+//	"2" NUL source NUL strip_prefix NUL add_prefix NUL filter NUL topic NUL ("0" | "1")
+//
 // No topic can hold NUL, so no usable prefix does.
 const (
 	tagVersion   = "1"
+	tagVersion2  = "2"
 	tagSeparator = "\x00"
 )
 
@@ -23,15 +28,31 @@ const (
 var errUnknownFormat = errors.New("it is in a format that this version of Holdfast does not know; run the version that wrote it")
 
 func encodeTag(route router.Route) string {
-	return strings.Join([]string{tagVersion, route.From, route.StripPrefix, route.AddPrefix}, tagSeparator)
+	fields := []string{tagVersion, route.From, route.StripPrefix, route.AddPrefix}
+	if route.Topic != "" || route.ExactlyOnce {
+		filter, once := "", "0"
+		if route.Topic != "" {
+			filter = route.Filter
+		}
+		if route.ExactlyOnce {
+			once = "1"
+		}
+		fields[0] = tagVersion2
+		fields = append(fields, filter, route.Topic, once)
+	}
+	return strings.Join(fields, tagSeparator)
 }
 
 func decodeTag(tag string) (router.Route, error) {
-	fields := strings.SplitN(tag, tagSeparator, 4)
-	if len(fields) != 4 || fields[0] != tagVersion {
-		return router.Route{}, fmt.Errorf("a queued message cannot be read: %w", errUnknownFormat)
+	if fields := strings.SplitN(tag, tagSeparator, 4); len(fields) == 4 && fields[0] == tagVersion {
+		return router.Route{From: fields[1], StripPrefix: fields[2], AddPrefix: fields[3]}, nil
 	}
-	return router.Route{From: fields[1], StripPrefix: fields[2], AddPrefix: fields[3]}, nil
+	if fields := strings.Split(tag, tagSeparator); len(fields) == 7 && fields[0] == tagVersion2 {
+		return router.Route{
+			From: fields[1], StripPrefix: fields[2], AddPrefix: fields[3], Filter: fields[4], Topic: fields[5], ExactlyOnce: fields[6] == "1",
+		}, nil
+	}
+	return router.Route{}, fmt.Errorf("a queued message cannot be read: %w", errUnknownFormat)
 }
 
 // rewriter turns stored topics into those that are sent. Neighbours in a queue

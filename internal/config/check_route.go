@@ -17,6 +17,12 @@ func (l *loader) checkRoute(c *Config, key string, r *Route) {
 	case r.To == router.Local:
 		l.refuse(key, "applies only to a route to a session, while the limits under broker bound local queues",
 			"max_queued_bytes", "overflow", "message_ttl")
+		if r.Order != OrderFIFO {
+			l.refuse(key, "applies only to a route to a session, which has a backlog of its own", "order")
+		}
+		if r.SyncRetained {
+			l.warn(key+".sync_retained", "has no effect, because a route to local always fetches the upstream's retained values; remove it")
+		}
 	case toKnown:
 		l.refuse(key, "applies only to a route to local", "on_no_subscriber")
 	}
@@ -25,6 +31,76 @@ func (l *loader) checkRoute(c *Config, key string, r *Route) {
 	}
 	l.checkFilter(key, r)
 	l.checkPrefixes(key, r)
+	l.checkTemplate(key, r)
+	l.checkExclude(key, r)
+	if r.ExactlyOnce {
+		l.checkExactlyOnce(c, key, r)
+	}
+	if r.MinQoS > r.QoS && !l.failed[key+".qos"] {
+		l.fail(key+".min_qos", "is above qos (%d), which is a ceiling; raise qos, or remove min_qos", r.QoS)
+	}
+}
+
+// checkExactlyOnce also settles what the key implies.
+func (l *loader) checkExactlyOnce(c *Config, route string, r *Route) {
+	if l.isWritten(route+".qos") && r.QoS != 2 {
+		l.fail(route+".qos", "exactly_once needs QoS 2; write qos: 2, or remove it")
+	}
+	if r.QoS = 2; !l.isWritten(route + ".min_qos") {
+		r.MinQoS = 1
+	}
+	key := route + ".exactly_once"
+	for _, end := range []string{r.From, r.To} {
+		switch s, _ := c.Session(end); {
+		case s.IsAMQP():
+			l.fail(key, "session %q is AMQP, which has no QoS 2; remove exactly_once, and let the consumers drop repeats", end)
+		case s.Mode == Ephemeral:
+			l.fail(key, "session %q is ephemeral, so the upstream forgets at each disconnect what was in flight; set its mode to persistent", end)
+		case s.Mode == Exclusive:
+			l.fail(key, "session %q is exclusive, and a standby with a log of its own cannot know what was in flight; "+
+				"set its mode to persistent, and use a cluster for failover", end)
+		}
+	}
+	switch d := c.Durability; {
+	case !d.Enabled:
+		l.fail(key, "needs the log, which keeps what is in flight over a restart; set durability.enabled: true")
+	case d.Persist.Queues == PersistMemory && r.To == router.Local, d.Persist.Sessions == PersistMemory && r.From == router.Local:
+		l.fail(key, "local clients' messages in flight would end with the process; set sessions and queues under durability.persist to file")
+	}
+}
+
+func (l *loader) checkTemplate(route string, r *Route) {
+	key := route + ".topic"
+	if r.Topic == "" || l.failed[route+".filter"] {
+		return
+	}
+	l.refuse(route, "cannot be combined with topic, which gives the whole new topic", "strip_prefix", "add_prefix")
+	if err := router.ValidateTemplate(r.Topic, r.Filter); err != nil {
+		l.fail(key, "%q cannot rewrite this route's topics: %v", r.Topic, err)
+	}
+}
+
+func (l *loader) checkExclude(route string, r *Route) {
+	_, wanted := router.SplitShare(r.Filter)
+	for i, filter := range r.Exclude {
+		switch key := itemKey(route+".exclude", i); {
+		case !l.checkPlainFilter(key, filter), l.failed[route+".filter"]:
+		case !router.Overlap(filter, wanted):
+			l.warn(key, "has no effect, because no topic matches both %q and the filter %q; write the topic as it arrives, before any rewrite", filter, wanted)
+		case router.Match(filter, wanted):
+			l.fail(key, "%q excludes every topic of the filter %q; narrow it, or remove the route", filter, wanted)
+		}
+	}
+}
+
+// checkPlainFilter reports whether a filter is valid, and not shared.
+func (l *loader) checkPlainFilter(key, filter string) bool {
+	if err := router.ValidateFilter(filter); err != nil {
+		l.fail(key, "%q is not a valid filter: %v", filter, err)
+	} else if group, inner := router.SplitShare(filter); group != "" {
+		l.fail(key, "a shared filter has no meaning here; write %q", inner)
+	}
+	return !l.failed[key]
 }
 
 // resolveEnd gives one end of a route the spelling of the session that it names.

@@ -104,5 +104,5 @@ func DefaultSession() Session {
 
 // DefaultRoute returns a route with only its defaults set.
 func DefaultRoute() Route {
-	return Route{QoS: 1, OnNoSubscriber: NoSubscriberDrop, Overflow: Reject}
+	return Route{QoS: 1, OnNoSubscriber: NoSubscriberDrop, Overflow: Reject, Order: OrderFIFO}
 }

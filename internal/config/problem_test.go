@@ -16,6 +16,7 @@ func store(keys string) string { return "stores:\n  managed_subscriptions: {" + 
 // Each case has exactly one error, which starts at the given line and key and holds the advice.
 func TestErrors(t *testing.T) {
 	const in, out, mqtt = "from: cloud, to: local, filter: a", "from: local, to: cloud, filter: a", "url: mqtt://h, client_id: c"
+	const onceToS = "routes: [{name: r, from: local, to: s, filter: a, exactly_once: true}]"
 	for _, c := range []struct{ text, where, advice string }{
 		{"", "", "empty"},
 		{"# nothing\n", "", "empty"},
@@ -97,6 +98,19 @@ func TestErrors(t *testing.T) {
 		{route(in + ", overflow: reject"), "6: routes[0].overflow", "route to a session"},
 		{route(in + ", message_ttl: 1h"), "6: routes[0].message_ttl", "route to a session"},
 		{route(out + ", on_no_subscriber: drop"), "6: routes[0].on_no_subscriber", "route to local"},
+		{route(in + ", qos: 0, min_qos: 1"), "6: routes[0].min_qos", "above qos"},
+		{route(in + ", order: live_first"), "6: routes[0].order", "route to a session"},
+		{route(in + `, topic: "b/{1}"`), "6: routes[0].topic", "has 0"},
+		{route(in + ", topic: b, add_prefix: c/"), "6: routes[0].add_prefix", "with topic"},
+		{route(in + ", exclude: [a+]"), "6: routes[0].exclude[0]", "whole level"},
+		{route(in + ", exclude: [$share/g/a]"), "6: routes[0].exclude[0]", "shared"},
+		{route(in + ", exclude: [+]"), "6: routes[0].exclude[0]", "every topic"},
+		{route(in + ", exactly_once: true, qos: 1"), "6: routes[0].qos", "qos: 2"},
+		{route(out+", exactly_once: true") + "durability: {enabled: false}", "6: routes[0].exactly_once", "durability.enabled"},
+		{route(in+", exactly_once: true") + "durability: {persist: {queues: memory}}", "6: routes[0].exactly_once", "durability.persist"},
+		{session("url: amqp://h") + onceToS, "3: routes[0].exactly_once", "AMQP"},
+		{session(mqtt+", mode: ephemeral") + onceToS, "3: routes[0].exactly_once", "ephemeral"},
+		{session(mqtt+", mode: exclusive") + onceToS, "3: routes[0].exactly_once", "exclusive"},
 		{route(in + ", add_prefix: x/#"), "6: routes[0].add_prefix", "plain text"},
 		{route(in + ", strip_prefix: a"), "6: routes[0].strip_prefix", "empty topic"},
 		{session("url: amqp://h") + "routes: [{name: r, from: s, to: local, filter: a}]", "3: routes[0].from", "destination"},

@@ -105,13 +105,18 @@ func (s Session) IsAMQP() bool { return strings.HasPrefix(s.Scheme(), "amqp") }
 
 // Route moves the messages that match a filter from one place to another.
 type Route struct {
-	Name        string `key:"name"`
-	From        string `key:"from"`
-	Filter      string `key:"filter"`
-	To          string `key:"to"`
-	QoS         byte   `key:"qos" max:"2"`
-	StripPrefix string `key:"strip_prefix"`
-	AddPrefix   string `key:"add_prefix"`
+	Name        string   `key:"name"`
+	From        string   `key:"from"`
+	Filter      string   `key:"filter"`
+	To          string   `key:"to"`
+	QoS         byte     `key:"qos" max:"2"`
+	MinQoS      byte     `key:"min_qos" max:"1"`
+	ExactlyOnce bool     `key:"exactly_once"`
+	Exclude     []string `key:"exclude"`
+	StripPrefix string   `key:"strip_prefix"`
+	AddPrefix   string   `key:"add_prefix"`
+	// Topic is a template, which takes the place of both prefixes.
+	Topic string `key:"topic"`
 
 	// OnNoSubscriber applies to a route to local.
 	OnNoSubscriber string `key:"on_no_subscriber" oneof:"drop dead_letter"`
@@ -120,7 +125,15 @@ type Route struct {
 	MaxQueuedBytes int64         `key:"max_queued_bytes,byte_limit"`
 	Overflow       Overflow      `key:"overflow" oneof:"reject drop_oldest drop_newest"`
 	MessageTTL     time.Duration `key:"message_ttl,ttl"`
+	SyncRetained   bool          `key:"sync_retained"`
+	Order          string        `key:"order" oneof:"fifo live_first"`
 }
+
+// The values of Route.Order.
+const (
+	OrderFIFO      = "fifo"
+	OrderLiveFirst = "live_first"
+)
 
 // The values of Route.OnNoSubscriber.
 const (
@@ -132,7 +145,8 @@ const (
 func (r Route) Router() router.Route {
 	return router.Route{
 		Name: r.Name, From: r.From, Filter: r.Filter, To: r.To, QoS: r.QoS,
-		StripPrefix: r.StripPrefix, AddPrefix: r.AddPrefix,
+		StripPrefix: r.StripPrefix, AddPrefix: r.AddPrefix, Topic: r.Topic,
+		MinQoS: r.MinQoS, ExactlyOnce: r.ExactlyOnce, Exclude: router.NewFilterList(r.Exclude...),
 		ParkUnheard: r.OnNoSubscriber == NoSubscriberDeadLetter,
 	}
 }

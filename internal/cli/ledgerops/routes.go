@@ -16,18 +16,26 @@ import (
 
 // Route is a recorded route with the keys of the config file.
 type Route struct {
-	Name           string `json:"name" yaml:"name"`
-	From           string `json:"from" yaml:"from"`
-	Filter         string `json:"filter" yaml:"filter"`
-	To             string `json:"to" yaml:"to"`
-	QoS            byte   `json:"qos" yaml:"qos"`
-	StripPrefix    string `json:"strip_prefix,omitempty" yaml:"strip_prefix,omitempty"`
-	AddPrefix      string `json:"add_prefix,omitempty" yaml:"add_prefix,omitempty"`
-	OnNoSubscriber string `json:"on_no_subscriber,omitempty" yaml:"on_no_subscriber,omitempty"`
+	Name           string   `json:"name" yaml:"name"`
+	From           string   `json:"from" yaml:"from"`
+	Filter         string   `json:"filter" yaml:"filter"`
+	To             string   `json:"to" yaml:"to"`
+	QoS            byte     `json:"qos" yaml:"qos"`
+	MinQoS         *byte    `json:"min_qos,omitempty" yaml:"min_qos,omitempty"`
+	ExactlyOnce    bool     `json:"exactly_once,omitempty" yaml:"exactly_once,omitempty"`
+	Exclude        []string `json:"exclude,omitempty" yaml:"exclude,omitempty"`
+	Topic          string   `json:"topic,omitempty" yaml:"topic,omitempty"`
+	StripPrefix    string   `json:"strip_prefix,omitempty" yaml:"strip_prefix,omitempty"`
+	AddPrefix      string   `json:"add_prefix,omitempty" yaml:"add_prefix,omitempty"`
+	OnNoSubscriber string   `json:"on_no_subscriber,omitempty" yaml:"on_no_subscriber,omitempty"`
 }
 
 func asConfig(r router.Route) Route {
 	route := Route{Name: r.Name, From: r.From, Filter: r.Filter, To: r.To, QoS: r.QoS, StripPrefix: r.StripPrefix, AddPrefix: r.AddPrefix}
+	route.ExactlyOnce, route.Exclude, route.Topic = r.ExactlyOnce, r.Exclude.Filters(), r.Topic
+	if r.MinQoS > 0 || r.ExactlyOnce { // which changes the default
+		route.MinQoS = &r.MinQoS
+	}
 	if r.ParkUnheard {
 		route.OnNoSubscriber = "dead_letter"
 	}
@@ -67,7 +75,11 @@ func (r *Routes) add(session string, f ledger.Filter, withRetired bool) {
 		for _, recorded := range f.Routes {
 			route := asConfig(recorded)
 			route.From = session
-			for _, text := range []*string{&route.Filter, &route.StripPrefix, &route.AddPrefix} {
+			texts := []*string{&route.Filter, &route.StripPrefix, &route.AddPrefix, &route.Topic}
+			for i := range route.Exclude {
+				texts = append(texts, &route.Exclude[i])
+			}
+			for _, text := range texts {
 				*text = strings.ReplaceAll(*text, "${", "$${") // or the config would read the environment
 			}
 			// A route whose filter was edited is recorded under both filters.

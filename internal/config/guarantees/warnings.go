@@ -47,7 +47,7 @@ func loopWarnings(c *config.Config) []string {
 		}
 		for _, in := range c.Routes {
 			source, ok := c.Session(in.From)
-			if !ok || !router.Overlap(published(out), in.Filter) || !sameBroker(source, destination) {
+			if !ok || !router.Overlap(out.Router().DestinationFilter(), in.Filter) || !sameBroker(source, destination) {
 				continue
 			}
 			if cause := unprotected(destination, in); cause != "" {
@@ -77,20 +77,4 @@ func sameBroker(a, b config.Session) bool {
 	first, firstErr := url.Parse(a.URL)
 	second, secondErr := url.Parse(b.URL)
 	return firstErr == nil && secondErr == nil && strings.EqualFold(first.Host, second.Host)
-}
-
-// published returns a filter that covers the topics on which a route publishes.
-func published(r config.Route) string {
-	_, filter := router.SplitShare(r.Filter)
-	rest, stripped := strings.CutPrefix(filter, r.StripPrefix)
-	if wildcard := strings.IndexAny(filter, "+#"); !stripped && wildcard >= 0 && strings.HasPrefix(r.StripPrefix, filter[:wildcard]) {
-		rest = "#" // the prefix reaches into a wildcard
-	}
-	levels := strings.Split(r.AddPrefix+rest, "/")
-	for i, level := range levels {
-		if wildcard := strings.IndexAny(level, "+#"); wildcard >= 0 {
-			levels[i] = level[wildcard:]
-		}
-	}
-	return strings.Join(levels, "/")
 }
