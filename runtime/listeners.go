@@ -31,7 +31,7 @@ func (r *Runtime) bindListeners(_ context.Context, cfg *config.Config) error {
 	r.parts.add(part{prepare: r.prepareListeners, stop: r.closeListeners})
 	for i, endpoint := range cfg.Broker.Listeners {
 		l, err := listener.Listen(listener.Options{
-			Address: endpoint.Address, TLS: certificates[i], WebSocket: endpoint.WebSocket, Logger: r.logger.Named("broker"),
+			Address: endpoint.Address, TLS: certificates[i], WebSocket: endpoint.WebSocket, Proxies: endpoint.Proxies(), Logger: r.logger.Named("broker"),
 		})
 		if err != nil {
 			return err
@@ -95,6 +95,7 @@ func (r *Runtime) prepareListeners(_ context.Context, current, next *config.Conf
 	}
 	return func() {
 		for i, endpoint := range next.Broker.Listeners {
+			r.listeners[i].SetProxies(endpoint.Proxies())
 			if reflect.DeepEqual(endpoint.TLS, current.Broker.Listeners[i].TLS) {
 				continue
 			}

@@ -94,6 +94,11 @@ func (l *loader) checkListeners(c *Config) {
 		if listener.UseIdentityAsUsername && (listener.TLS == nil || listener.TLS.ClientCAFile == "") {
 			l.fail(key+".use_identity_as_username", "needs client certificates; set tls.client_ca_file")
 		}
+		for _, text := range listener.ProxyProtocol {
+			if _, ok := parseNetwork(text); !ok {
+				l.fail(key+".proxy_protocol", "%q is not a network; list the load balancers' addresses, such as [10.0.0.0/24, 192.0.2.7]", text)
+			}
+		}
 		if listener.TLS != nil {
 			l.require(key+".tls.cert_file", listener.TLS.CertFile, "name the listener's PEM certificate")
 			l.require(key+".tls.key_file", listener.TLS.KeyFile, "name the certificate's PEM key")

@@ -93,6 +93,8 @@ type Listener struct {
 	TLS                   *TLS `key:"tls"`
 	WebSocket             bool `key:"websocket" reload:"restart"`
 	UseIdentityAsUsername bool `key:"use_identity_as_username" reload:"restart"`
+	// ProxyProtocol lists networks. Use Proxies.
+	ProxyProtocol []string `key:"proxy_protocol"`
 }
 
 // Overflow says what a full queue does with one more message.

@@ -26,3 +26,24 @@ func (b Broker) AdmitsAnonymous(l Listener) bool {
 	}
 	return l.IsLoopback() && b.PasswordFile == ""
 }
+
+// Proxies returns the networks whose PROXY header the listener trusts.
+func (l Listener) Proxies() (networks []netip.Prefix) {
+	for _, text := range l.ProxyProtocol {
+		if network, ok := parseNetwork(text); ok {
+			networks = append(networks, network)
+		}
+	}
+	return networks
+}
+
+// parseNetwork also takes a single address.
+func parseNetwork(text string) (netip.Prefix, bool) {
+	text = strings.TrimSpace(text)
+	if address, err := netip.ParseAddr(text); err == nil {
+		address = address.Unmap()
+		return netip.PrefixFrom(address, address.BitLen()), true
+	}
+	network, err := netip.ParsePrefix(text)
+	return network, err == nil
+}
