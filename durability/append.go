@@ -26,17 +26,17 @@ func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
 			return err
 		}
 	}
-	r := &tx.record
+	r, stored := &tx.record, tx.toStored(m)
 	r.Kind, r.Seq, r.Targets, r.SetsRetained = record.Retain, 0, r.Targets[:0], logRetained
 	if durable {
-		r.Kind, r.Seq = record.Message, tx.admitted(m)
+		r.Kind, r.Seq = record.Message, tx.admitted(stored)
 	}
 	tx.push(m, to)
 	if retain {
-		tx.setRetained(m)
+		tx.setRetained(stored)
 	}
 	if durable || logRetained {
-		r.Message = *m
+		r.Message = *stored
 		tx.write(r)
 		r.Message = router.Message{}
 	}
@@ -54,7 +54,7 @@ func (tx *Tx) admitted(m *router.Message) (seq uint64) {
 
 // push adds the entries, and lists the durable ones in tx.record.
 func (tx *Tx) push(m *router.Message, to []Target) {
-	r, size, times := &tx.record, uint32(m.Size()), timesOf(m)
+	r, size, times := &tx.record, uint32(m.Size()), tx.log.storedTimes(m)
 	var body []byte // shared by the queues in memory
 	for _, target := range to {
 		q := target.Queue
@@ -83,6 +83,7 @@ func (tx *Tx) push(m *router.Message, to []Target) {
 func (tx *Tx) logBody(body []byte) (seq uint64) {
 	r := record.Record{Kind: record.Message}
 	record.DecodeBody(body, &r.Message)
+	shift(&r.Message, tx.log.clockOffsetMs)
 	r.Seq = tx.admitted(&r.Message)
 	tx.write(&r)
 	return r.Seq

@@ -119,7 +119,9 @@ func (q *Queue) Expire(nowUnixMs int64, maxAge time.Duration) (removed int, err 
 	for {
 		var found bool
 		q.log.mu.Lock()
-		o.From, o.Before, found = q.entries.FirstDue(max(o.Before, q.begun), o.expired)
+		o.From, o.Before, found = q.entries.FirstDue(max(o.Before, q.begun), func(stored index.Earliest) bool {
+			return o.expired(stored.Shifted(-q.log.clockOffsetMs))
+		})
 		q.log.mu.Unlock()
 		if !found {
 			return removed, nil
@@ -145,7 +147,7 @@ func (q *Queue) expireRange(o ReadOptions) (removed int, err error) {
 			survivors.Include(timesOf(&buffer[i].Message))
 		}
 		if next == o.From {
-			q.entries.SetTimes(o.Before, survivors)
+			q.entries.SetTimes(o.Before, survivors.Shifted(q.log.clockOffsetMs))
 			tx.Commit()
 			return removed, nil
 		}
@@ -183,6 +185,9 @@ func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, nex
 		record.DecodeBody(want.Body, &entries[missing.places[i]].Message)
 	}
 	tx = l.Begin()
+	for i, want := range missing.wants {
+		l.fromStored(&entries[missing.places[i]].Message, want.Seq)
+	}
 	tx.dropLost(q, entries, missing)
 	return tx, q.stillQueued(entries), next, nil
 }
@@ -209,7 +214,9 @@ func (q *Queue) collect(o *ReadOptions, entries []Entry) (_ []Entry, missing mis
 			missing.places = append(missing.places, len(entries))
 		}
 		entries = append(entries, Entry{Index: e.Index, Tag: e.Tag, Resent: e.Index < q.begun})
-		record.DecodeBody(body, &entries[len(entries)-1].Message)
+		if m := &entries[len(entries)-1].Message; record.DecodeBody(body, m) {
+			l.fromStored(m, e.Seq)
+		}
 		return len(entries) != o.MaxCount
 	})
 	return entries, missing

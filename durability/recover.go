@@ -1,6 +1,7 @@
 package durability
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -87,6 +88,9 @@ func (r *recovery) replay(file *segment.File, wanted func(record.Kind) bool, app
 		err := frame.Decode(&rec)
 		if err == nil {
 			err = apply(&rec)
+		}
+		if errors.Is(err, ErrNewerVersion) {
+			return err
 		}
 		// After known damage, records that make no sense are its consequence.
 		if err != nil && len(r.layout.Damage) == 0 {

@@ -31,6 +31,15 @@ func (s *retainedStore) set(m *router.Message) {
 	s.values = append(s.values, value)
 }
 
+func (s *retainedStore) correct(c *correction) {
+	for place, value := range s.values {
+		if c.covers(value) {
+			s.values[place] = new(*value)
+			shift(s.values[place], c.ByMs)
+		}
+	}
+}
+
 func (s *retainedStore) has(topic string) bool {
 	_, ok := s.places.Get(topic)
 	return ok
@@ -56,6 +65,7 @@ func (tx *Tx) Retained(filter string, yield func(*router.Message) bool) {
 	store := &tx.log.retained
 	visit := func(place int) bool {
 		m := *store.values[place] // a copy, so that yield may keep it or change its fields
+		shift(&m, -tx.log.clockOffsetMs)
 		return yield(&m)
 	}
 	if filter != "" {

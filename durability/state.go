@@ -23,6 +23,9 @@ type state struct {
 	retained    retainedStore
 	nextSeq     uint64
 	nextQueueID uint64
+	corrections []correction // in order of Number
+	// clockOffsetMs is not logged. Retained values and the index hold stored times.
+	clockOffsetMs int64
 }
 
 func newState() state {
@@ -99,8 +102,13 @@ func (s *state) applyTo(q *Queue, r *record.Record) error {
 		s.drop(q)
 	case record.Put:
 		q.attributesToChange()[strings.Clone(r.Name)] = bytes.Clone(r.Value)
+		if q.name == clockQueue {
+			return s.applyCorrection(r.Value)
+		}
 	case record.Delete:
-		delete(q.attributesToChange(), r.Name)
+		if delete(q.attributesToChange(), r.Name); q.name == clockQueue {
+			s.forgetCorrection(r.Name)
+		}
 	case record.Remove:
 		for at, before := r.Index, r.Index+r.Count; at < before; at++ {
 			if _, found := q.remove(at); !found { // lost to damage, so skip to the next that is there

@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"holdfast/durability/internal/record"
+	"holdfast/router"
 )
 
 // Tx is exclusive access to the state, from Begin to Commit. There is no rollback.
@@ -13,7 +14,8 @@ import (
 type Tx struct {
 	log      *Log
 	batch    []byte
-	record   record.Record // reused by Append
+	record   record.Record  // reused by Append
+	stored   router.Message // see toStored
 	removal  record.Numbers
 	appended []*Queue
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/router"
 )
 
@@ -78,7 +79,7 @@ func (l *Lane) SetLimits(limits Limits) { l.limits.Store(&limits) }
 // Oldest returns when the oldest queued message arrived, or the zero time. Call it outside a Tx.
 func (l *Lane) Oldest() time.Time {
 	if head, ok := l.head(); ok {
-		return time.UnixMilli(head.Message.ArrivedUnixMs)
+		return clock.Wall(head.Message.ArrivedUnixMs)
 	}
 	return time.Time{}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/router"
 )
 
@@ -172,7 +173,7 @@ func (o *Outbox) Expire(now time.Time) error {
 		if lane.Len() == 0 {
 			continue
 		}
-		expired, err := lane.queue.Expire(now.UnixMilli(), lane.limits.Load().MessageTTL)
+		expired, err := lane.queue.Expire(clock.UnixMs(now), lane.limits.Load().MessageTTL)
 		problems = append(problems, err)
 		lane.countFate(Expired, expired)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/router"
 )
 
@@ -52,7 +53,7 @@ func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
 	}
 	taken, err := lane.queue.Take(durability.ReadOptions{
 		From: progress.next, Before: end, MaxCount: limit, MaxBytes: turnBytes,
-		NowUnixMs: now.UnixMilli(), MaxAge: lane.limits.Load().MessageTTL,
+		NowUnixMs: clock.UnixMs(now), MaxAge: lane.limits.Load().MessageTTL,
 	}, s.entries)
 	if err == nil {
 		err = s.options.Log.Wait(taken.Position, durability.Written)
@@ -195,7 +196,8 @@ func (s *sender) send(lane *Lane, tag string, stored *router.Message, qos byte) 
 
 func (l *Lane) expired(m *router.Message, now time.Time) bool {
 	ttl := l.limits.Load().MessageTTL
-	return m.Expired(now.UnixMilli()) || ttl > 0 && now.Sub(time.UnixMilli(m.ArrivedUnixMs)) >= ttl
+	nowUnixMs := clock.UnixMs(now)
+	return m.Expired(nowUnixMs) || ttl > 0 && nowUnixMs-m.ArrivedUnixMs >= ttl.Milliseconds()
 }
 
 func (s *sender) discard(lane *Lane, index uint64) {

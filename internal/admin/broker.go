@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"holdfast/internal/api"
+	"holdfast/internal/api/clock"
 	"holdfast/internal/broker"
 	"holdfast/router"
 )
@@ -86,5 +87,5 @@ func timeUnlessZero(unixMs int64) time.Time {
 	if unixMs == 0 {
 		return time.Time{}
 	}
-	return time.UnixMilli(unixMs).UTC()
+	return clock.Wall(unixMs).UTC()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 )
 
 // FeedName is the log's queue of messages that the database does not hold yet.
@@ -141,7 +142,7 @@ func (a *Archive) Status() Status {
 	}
 	oldest, err := a.feed.Peek(durability.ReadOptions{MaxCount: 1}, nil)
 	if err == nil && len(oldest) > 0 {
-		status.Lag = max(0, a.now().Sub(time.UnixMilli(oldest[0].Message.ArrivedUnixMs)))
+		status.Lag = max(0, a.now().Sub(clock.Wall(oldest[0].Message.ArrivedUnixMs)))
 	}
 	return status
 }

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 )
 
 const (
@@ -25,10 +27,13 @@ type generator struct {
 	entropy   *ulid.MonotonicEntropy
 	floorMs   uint64
 	ceilingMs uint64
+	// firstMs is the time of the first ULID since the start, or 0. See Archive.FollowClock.
+	firstMs       uint64
+	clockOffsetMs int64
 }
 
 func newGenerator(tx *durability.Tx, feed *durability.Queue) *generator {
-	g := &generator{feed: feed, entropy: ulid.Monotonic(rand.Reader, 0)}
+	g := &generator{feed: feed, entropy: ulid.Monotonic(rand.Reader, 0), clockOffsetMs: clock.OffsetMs()}
 	for key, value := range tx.Attributes(feed) {
 		if key == ceilingAttribute && len(value) == 8 {
 			g.floorMs = binary.BigEndian.Uint64(value)
@@ -44,6 +49,7 @@ func (g *generator) passBeyond(id ulid.ULID) {
 
 func (g *generator) next(tx *durability.Tx, now time.Time) ulid.ULID {
 	g.floorMs = max(g.floorMs, uint64(max(1, now.UnixMilli())))
+	g.firstMs = cmp.Or(g.firstMs, g.floorMs)
 	id, err := ulid.New(g.floorMs, g.entropy)
 	if err != nil { // this millisecond's IDs are used up
 		g.floorMs++

@@ -3,6 +3,8 @@ package archive
 import (
 	"fmt"
 	"time"
+
+	"github.com/oklog/ulid/v2"
 )
 
 const (
@@ -36,7 +38,11 @@ func (w *writer) expireRows(days, justWritten int) (pause time.Duration, err err
 	}
 	limit := retentionStepRows + justWritten
 	cutoff := w.now().Add(-time.Duration(min(days, maxRetentionDays)) * 24 * time.Hour)
-	deleted, err := w.db.deleteBefore(firstULIDAt(cutoff), limit)
+	w.FollowClock() // the cutoff may be the first reading of a corrected clock
+	tx := w.log.Begin()
+	spared := w.spared(tx, cutoff)
+	tx.Commit()
+	deleted, err := w.db.deleteBefore(firstULIDAt(cutoff), spared, limit)
 	if err != nil {
 		return 0, err
 	}
@@ -49,8 +55,23 @@ func (w *writer) expireRows(days, justWritten int) (pause time.Duration, err err
 	return retentionInterval, nil
 }
 
-func (d *database) deleteBefore(cutoff string, limit int) (deleted int64, err error) {
-	return affected(d.db.Exec(`DELETE FROM msg WHERE rowid IN (SELECT rowid FROM msg WHERE ulid < ? ORDER BY ulid LIMIT ?)`, cutoff, limit))
+// deleteBefore works through the gaps between the spared rows, which are in order.
+func (d *database) deleteBefore(cutoff string, spared []lateRows, limit int) (deleted int64, err error) {
+	deleteRange := func(from, before string) error {
+		count, err := affected(d.db.Exec(`DELETE FROM msg WHERE rowid IN (SELECT rowid FROM msg WHERE ulid >= ? AND ulid < ? ORDER BY ulid LIMIT ?)`,
+			from, min(before, cutoff), int64(limit)-deleted))
+		deleted += count
+		return err
+	}
+	from := ""
+	for _, late := range spared {
+		if err := deleteRange(from, firstULIDAt(ulid.Time(late.FromUnixMs))); err != nil {
+			return deleted, err
+		}
+		from = max(from, firstULIDAt(ulid.Time(late.BeforeUnixMs)))
+	}
+	err = deleteRange(from, cutoff)
+	return deleted, err
 }
 
 // giveSpaceBack returns some free pages to the file system. A file made

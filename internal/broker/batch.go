@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/router"
 )
 
@@ -39,7 +40,7 @@ func (b *Broker) Begin() *Batch {
 	b.mu.Lock()
 	b.batch.tx = b.log.Begin()
 	b.batch.began = time.Now()
-	b.batch.nowUnixMs = b.batch.began.UnixMilli()
+	b.batch.nowUnixMs = clock.UnixMs(b.batch.began)
 	return &b.batch
 }
 

@@ -47,6 +47,7 @@ func loadSession(tx *durability.Tx, queue *durability.Queue) (*session, error) {
 			return nil, fmt.Errorf("cannot recover %q of the session %q: %w", key, queue.Name(), err)
 		}
 	}
+	s.shift(-tx.ClockOffsetMs())
 	return s, nil
 }
 

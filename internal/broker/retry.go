@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/internal/mqtt"
 )
 
@@ -29,7 +30,7 @@ func (sn *sender) retry() {
 	c, b := sn.conn, sn.conn.broker
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	nowUnixMs := time.Now().UnixMilli()
+	nowUnixMs := clock.NowUnixMs()
 	options := durability.ReadOptions{MaxBytes: chunkBytes}
 	for i := range sn.window.slots {
 		if inFlight := &sn.window.slots[i]; sn.isOverdue(inFlight, nowUnixMs) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/internal/mqtt"
 )
 
@@ -59,7 +60,7 @@ func (sn *sender) nextRead() (options durability.ReadOptions, ok bool) {
 	c := sn.conn
 	for !c.closing && c.writer.out.size() < chunkBytes {
 		if sn.qos0IsDue() {
-			sn.flushQoS0(sn.qos0DueBefore(), chunkBytes, time.Now().UnixMilli())
+			sn.flushQoS0(sn.qos0DueBefore(), chunkBytes, clock.NowUnixMs())
 			continue
 		}
 		if !sn.canTake() {

@@ -76,7 +76,9 @@ func (s *session) lossAtEnd() loss {
 
 func (s *session) save(batch *Batch) {
 	if s.logged {
-		batch.tx.Put(s.queue, sessionKey, s.encode())
+		stored := s.sessionRecord
+		stored.shift(batch.tx.ClockOffsetMs())
+		batch.tx.Put(s.queue, sessionKey, stored.encode())
 	}
 }
 

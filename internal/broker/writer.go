@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/internal/broker/listener"
 )
 
@@ -90,7 +91,7 @@ func (w *writer) collect() *output {
 	defer b.mu.Unlock()
 	for options, ok := c.sender.nextRead(); ok; options, ok = c.sender.nextRead() {
 		b.mu.Unlock() // the entries may have to be read from disk
-		options.NowUnixMs = time.Now().UnixMilli()
+		options.NowUnixMs = clock.NowUnixMs()
 		buffer := entryBuffers.Get().(*[maxTakeCount]durability.Entry)
 		taken, err := c.session.queue.Take(options, buffer[:0])
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/internal/broker"
 	"holdfast/outbox"
 	"holdfast/router"
@@ -65,7 +66,7 @@ func (r *Receipt) touch(lane *outbox.Lane) {
 // never waits for room, and keeps no reference to the batch. An error means
 // that the log has failed.
 func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, err error) {
-	nowUnixMs := time.Now().UnixMilli()
+	nowUnixMs := clock.NowUnixMs()
 	b := d.broker.Begin()
 	delete(d.blocked, session)
 	for i := range batch {

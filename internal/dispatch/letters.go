@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 	"unicode/utf8"
 
 	"holdfast/durability"
 	"holdfast/internal/api"
+	"holdfast/internal/api/clock"
 	"holdfast/outbox"
 )
 
@@ -158,11 +158,11 @@ func summarize(letter *outbox.Letter, maxPayloadBytes int) api.DeadLetter {
 		ID: letter.ID, Reason: letter.Reason, Detail: letter.Detail,
 		Route: letter.Route.Name, From: letter.Route.From, To: letter.Route.To,
 		Topic: m.Topic, DestinationTopic: letter.Route.Rewrite(m.Topic), QoS: m.QoS, Retain: m.Retain,
-		ArrivedAt: time.UnixMilli(m.ArrivedUnixMs).UTC(), ParkedAt: letter.ParkedAt.UTC(),
+		ArrivedAt: clock.Wall(m.ArrivedUnixMs).UTC(), ParkedAt: letter.ParkedAt.UTC(),
 		PayloadBytes: len(m.Payload), PayloadTruncated: len(m.Payload) > maxPayloadBytes,
 	}
 	if m.ExpiresUnixMs != 0 {
-		summary.ExpiresAt = time.UnixMilli(m.ExpiresUnixMs).UTC()
+		summary.ExpiresAt = clock.Wall(m.ExpiresUnixMs).UTC()
 	}
 	start := m.Payload[:min(len(m.Payload), maxPayloadBytes)]
 	if utf8.Valid(m.Payload) {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"holdfast/internal/api"
+	"holdfast/internal/api/clock"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -28,7 +28,7 @@ func (l *Letters) RedriveLetters(ctx context.Context, request api.RedriveRequest
 }
 
 func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) error {
-	nowUnixMs := time.Now().UnixMilli()
+	nowUnixMs := clock.NowUnixMs()
 	if letter.Message.Expired(nowUnixMs) {
 		return errors.New("its publisher's message expiry has passed, so it can only be deleted")
 	}

@@ -26,6 +26,17 @@ type Earliest struct{ ArrivedUnixMs, ExpiresUnixMs int64 }
 // Never is the Earliest of no entries.
 var Never = Earliest{ArrivedUnixMs: math.MaxInt64}
 
+// Shifted moves the times that are not never.
+func (e Earliest) Shifted(byMs int64) Earliest {
+	if e.ArrivedUnixMs != Never.ArrivedUnixMs {
+		e.ArrivedUnixMs += byMs
+	}
+	if e.ExpiresUnixMs != 0 {
+		e.ExpiresUnixMs += byMs
+	}
+	return e
+}
+
 // Include lowers the bounds to cover other.
 func (e *Earliest) Include(other Earliest) {
 	e.ArrivedUnixMs = min(e.ArrivedUnixMs, other.ArrivedUnixMs)
@@ -168,6 +179,13 @@ func (l *List) FirstDue(from uint64, due func(Earliest) bool) (first, before uin
 		}
 	}
 	return 0, 0, false
+}
+
+// ShiftTimes moves the times of every block.
+func (l *List) ShiftTimes(byMs int64) {
+	for _, b := range l.blocks {
+		b.Earliest = b.Shifted(byMs)
+	}
 }
 
 // SetTimes gives a block that FirstDue returned its true times, unless it has grown since.

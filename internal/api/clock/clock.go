@@ -14,13 +14,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// tolerance is how far two clocks may seem apart from being read one after the other.
+const tolerance = time.Second / 4
+
 // origin is the moment at which steady time was wall time.
 type origin struct {
 	at        time.Time // with Go's monotonic reading, which stops in a suspend
 	unixNs    int64
 	sinceBoot time.Duration
-	// suspended only grows. OffsetMs keeps it up to date, as the system call is too slow for each message.
-	suspended atomic.Int64
+	// suspended only grows, and offset is wall time less steady time. measure sets
+	// both, and runs only when they no longer add up, as its system call is slow.
+	suspended, offset atomic.Int64
+	// reported follows offset in whole seconds, and not back and forth around a half.
+	reported atomic.Int64
 }
 
 var (
@@ -54,10 +60,14 @@ func NowUnixMs() int64 { return UnixMs(time.Now()) }
 
 // UnixMs is the steady time of a reading of time.Now.
 func UnixMs(t time.Time) int64 {
-	if o := current.Load(); o != nil {
-		return o.steadyNs(t) / 1e6
+	o := current.Load()
+	if o == nil {
+		return t.UnixMilli()
 	}
-	return t.UnixMilli()
+	if time.Duration(wallNs(t)-o.steadyNs(t)-o.offset.Load()).Abs() > tolerance {
+		o.measure()
+	}
+	return o.steadyNs(t) / 1e6
 }
 
 // StartUnixMs is the steady time at which the clock began to be held.
@@ -72,18 +82,27 @@ func StartUnixMs() int64 {
 func Wall(unixMs int64) time.Time { return time.UnixMilli(unixMs + OffsetMs()) }
 
 // OffsetMs is how far the wall clock is ahead of steady time, rounded to a
-// second. Call it regularly, since it also notices a suspend.
+// second.
 func OffsetMs() int64 {
 	o := current.Load()
 	if o == nil {
 		return 0
 	}
+	o.measure()
+	if offset := time.Duration(o.offset.Load()); (offset - time.Duration(o.reported.Load())).Abs() > time.Second {
+		o.reported.Store(int64(offset.Round(time.Second)))
+	}
+	return time.Duration(o.reported.Load()).Milliseconds()
+}
+
+// measure tells a suspend from a step of the wall clock, which look the same in a reading of time.Now.
+func (o *origin) measure() {
 	up := SinceBoot() // first, so that a delay between the two readings is never taken for a suspend
 	now := time.Now()
-	if suspended := up - o.sinceBoot - now.Sub(o.at); suspended > time.Duration(o.suspended.Load())+time.Second/4 {
+	if suspended := up - o.sinceBoot - now.Sub(o.at); suspended > time.Duration(o.suspended.Load())+tolerance {
 		o.suspended.Store(int64(suspended))
 	}
-	return time.Duration(wallNs(now) - o.steadyNs(now)).Round(time.Second).Milliseconds()
+	o.offset.Store(wallNs(now) - o.steadyNs(now))
 }
 
 func (o *origin) steadyNs(t time.Time) int64 {

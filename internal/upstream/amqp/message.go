@@ -10,6 +10,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"holdfast/internal/api/clock"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -47,10 +48,10 @@ func convert(m *router.Message, limit limits, now time.Time) (string, amqp091.Pu
 	}
 	addProperties(&content, m.Properties)
 	if m.ArrivedUnixMs != 0 {
-		content.Timestamp = time.UnixMilli(m.ArrivedUnixMs)
+		content.Timestamp = clock.Wall(m.ArrivedUnixMs)
 	}
 	// RabbitMQ closes the channel over an expiration that it finds too long.
-	if leftMs := m.ExpiresUnixMs - now.UnixMilli(); m.ExpiresUnixMs != 0 && leftMs <= math.MaxUint32 {
+	if leftMs := m.ExpiresUnixMs - clock.UnixMs(now); m.ExpiresUnixMs != 0 && leftMs <= math.MaxUint32 {
 		content.Expiration = strconv.FormatInt(max(leftMs, 1), 10)
 	}
 	return strings.ReplaceAll(m.Topic, "/", "."), content, nil

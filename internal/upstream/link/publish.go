@@ -3,8 +3,8 @@ package link
 import (
 	"context"
 	"fmt"
-	"time"
 
+	"holdfast/internal/api/clock"
 	"holdfast/internal/mqtt"
 	"holdfast/outbox"
 	"holdfast/router"
@@ -86,7 +86,7 @@ func (c *Conn) packet(m *router.Message) (mqtt.Publish, error) {
 	}
 	var nowUnixMs int64
 	if m.ExpiresUnixMs != 0 {
-		nowUnixMs = time.Now().UnixMilli()
+		nowUnixMs = clock.NowUnixMs()
 	}
 	p := mqtt.NewPublish(m, nowUnixMs)
 	p.QoS, p.Retain = min(p.QoS, 1, c.granted.MaxQoS), p.Retain && c.granted.Retain // [MQTT-3.2.2-11], [MQTT-3.2.2-14]

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"holdfast/internal/api/clock"
 	"holdfast/internal/mqtt"
 	"holdfast/outbox"
 )
@@ -39,7 +40,7 @@ func (c *Conn) readLoop() {
 
 // readBatch handles the packets of one read. If one is malformed, those before it still count.
 func (c *Conn) readBatch(b *batch) error {
-	b.nowUnixMs = time.Now().UnixMilli()
+	b.nowUnixMs = clock.NowUnixMs()
 	err := c.decodeFrames(b)
 	c.confirm(b.confirms)
 	if len(b.deliveries) > 0 && c.handler != nil && !c.disconnecting.Load() {
