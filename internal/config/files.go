@@ -170,4 +170,8 @@ func (l *loader) readTLS(key string, t *TLS) {
 			}
 		}
 	}
+	if read("crl_file", t.CRLFile) {
+		l.checkRevocations(key, t)
+	}
+	l.checkTLSChoices(key, t)
 }

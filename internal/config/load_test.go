@@ -217,7 +217,7 @@ func TestReferencedFiles(t *testing.T) {
 	if _, err := Load(path); !strings.Contains(fmt.Sprint(err), "replace both files together") {
 		t.Errorf("half a rotation: %v", err)
 	}
-	client, err := first.Sessions[0].TLS.Client()
+	client, err := first.Sessions[0].TLS.Client(first.Sessions[0].URL)
 	expect(t, "a loaded config keeps its certificate", err, nil)
 	expect(t, "client", []string{client.Certificates[0].Leaf.Subject.CommonName, client.NextProtos[0]}, []string{"edge", "mqtt"})
 	replace(id.KeyFile, next.KeyFile)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -18,15 +19,23 @@ type TLS struct {
 	CAFile     string   `key:"ca_file,file"`
 	ServerName string   `key:"server_name"`
 	ALPN       []string `key:"alpn"`
+	// AllowCommonName accepts a server's certificate that has its name only as the common name.
+	AllowCommonName bool `key:"allow_common_name"`
+	// CRLFile holds the revocation lists of a listener's client authorities.
+	CRLFile string `key:"crl_file,file"`
+	// MinVersion is a key of tlsVersions, or empty for 1.2.
+	MinVersion string `key:"min_version"`
+	// CipherSuites has IANA names, and applies below TLS 1.3. Empty means Go's defaults.
+	CipherSuites []string `key:"cipher_suites"`
 
 	// contents holds the files as Load read and checked them, by name. That makes
 	// a reload all or nothing, and a rotated certificate a different config.
 	contents map[string]Secret
 }
 
-// Client returns the settings for dialling, or nil if t is nil. ServerName is
-// left empty unless it is configured.
-func (t *TLS) Client() (*tls.Config, error) {
+// Client returns the settings for dialling a URL or a host:port, or nil if t is nil.
+// ServerName is left empty unless it is configured.
+func (t *TLS) Client(address string) (*tls.Config, error) {
 	if t == nil {
 		return nil, nil
 	}
@@ -38,6 +47,10 @@ func (t *TLS) Client() (*tls.Config, error) {
 		return nil, err
 	}
 	c.ServerName = t.ServerName
+	if t.AllowCommonName {
+		c.InsecureSkipVerify = true // VerifyConnection does all of the checks instead
+		c.VerifyConnection = verifyByCommonName(c.RootCAs, cmp.Or(t.ServerName, hostOf(address)))
+	}
 	return c, nil
 }
 
@@ -51,6 +64,11 @@ func (t *TLS) Server() (*tls.Config, error) {
 		c.ClientAuth = tls.RequireAndVerifyClientCert
 		c.ClientCAs, err = t.pool(t.ClientCAFile)
 	}
+	if err == nil && t.CRLFile != "" {
+		var revoked *revocations
+		revoked, err = t.revocations()
+		c.VerifyConnection = revoked.verify
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +77,12 @@ func (t *TLS) Server() (*tls.Config, error) {
 
 func (t *TLS) common() (*tls.Config, error) {
 	c := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: slices.Clone(t.ALPN)}
+	if t.MinVersion != "" {
+		c.MinVersion = tlsVersions[t.MinVersion]
+	}
+	for _, name := range t.CipherSuites {
+		c.CipherSuites = append(c.CipherSuites, cipherSuites[name])
+	}
 	if t.CertFile == "" {
 		return c, nil
 	}

@@ -142,7 +142,7 @@ func (ms *members) dial(index int) *member {
 }
 
 func (ms *members) connect(ctx context.Context, endpoint string) (*clientv3.Client, error) {
-	tlsConfig, err := ms.settings.TLS.Client()
+	tlsConfig, err := ms.settings.TLS.Client(endpoint)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
 	"path/filepath"
 	"testing"
@@ -34,7 +35,7 @@ type Identity struct {
 func NewAuthority(t testing.TB) *Authority {
 	t.Helper()
 	a := &Authority{t: t}
-	self := a.sign("test authority", &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	self := a.sign("test authority", &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign})
 	a.File, a.certificate, a.key = self.CertFile, self.TLS.Leaf, self.TLS.PrivateKey.(*ecdsa.PrivateKey)
 	return a
 }
@@ -48,6 +49,27 @@ func (a *Authority) Issue(commonName string) Identity {
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
 	})
+}
+
+// IssueWithoutAltName signs a certificate that has nothing but its common name, as Mosquitto's manual makes them.
+func (a *Authority) IssueWithoutAltName(commonName string) Identity {
+	a.t.Helper()
+	return a.sign(commonName, &x509.Certificate{})
+}
+
+// Revoke returns a PEM revocation list of the identities.
+func (a *Authority) Revoke(identities ...Identity) string {
+	a.t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: time.Now().Add(24 * time.Hour)}
+	for _, identity := range identities {
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
+			x509.RevocationListEntry{SerialNumber: identity.TLS.Leaf.SerialNumber, RevocationTime: list.ThisUpdate})
+	}
+	encoded, err := x509.CreateRevocationList(rand.Reader, list, a.certificate, a.key)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: encoded}))
 }
 
 // ClientTLS returns a client configuration that trusts this authority and presents the identities.

@@ -57,7 +57,7 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (*
 	if c.IsAMQP() {
 		amqpConn, err := amqp.Dial(ctx, c.Session)
 		conn.link = amqpConn
-		return conn, err
+		return conn, config.WithTLSAdvice(err)
 	}
 	options, err := linkOptions(c, how)
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (*
 	}
 	options.MayWrite = s.fence()
 	if conn.mqtt, err = link.Dial(ctx, options); err != nil {
-		return nil, err
+		return nil, config.WithTLSAdvice(err)
 	}
 	conn.link, conn.granted = conn.mqtt, conn.mqtt.Granted()
 	conn.intake = newIntake(s, conn.mqtt.Ack, options.MayWrite, conn.fail)
@@ -89,7 +89,7 @@ func linkOptions(c *settings, how machine.Dial) (options link.Options, err error
 		options.Will = linkState(c.StateTopic, "0")
 	}
 	if c.TLS != nil {
-		options.TLS, err = c.TLS.Client()
+		options.TLS, err = c.TLS.Client(options.URL)
 	}
 	return options, err
 }

@@ -99,7 +99,7 @@ func (l *Listener) wrap(conn net.Conn) net.Conn {
 	return conn
 }
 
-// StillTrusts reports whether the present client authorities would admit a
+// StillTrusts reports whether the present client authorities and revocation lists would admit a
 // connection that has finished its handshake, for use after SetTLS.
 func (l *Listener) StillTrusts(conn net.Conn) bool {
 	config := l.tls.Load()
@@ -119,7 +119,10 @@ func (l *Listener) StillTrusts(conn net.Conn) bool {
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
-	_, err := chain[0].Verify(options)
+	chains, err := chain[0].Verify(options)
+	if err == nil && config.VerifyConnection != nil {
+		err = config.VerifyConnection(tls.ConnectionState{PeerCertificates: chain, VerifiedChains: chains})
+	}
 	return err == nil
 }
 

@@ -58,7 +58,7 @@ func Dial(ctx context.Context, session config.Session) (*Conn, error) {
 }
 
 func settingsOf(session *config.Session) (amqp091.Config, error) {
-	tlsConfig, err := session.TLS.Client()
+	tlsConfig, err := session.TLS.Client(session.URL)
 	settings := amqp091.Config{TLSClientConfig: tlsConfig, Heartbeat: session.Keepalive, Properties: amqp091.NewConnectionProperties()}
 	settings.Properties.SetClientConnectionName("holdfast " + session.Name)
 	switch {
