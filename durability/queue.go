@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"holdfast/durability/internal/index"
+	"holdfast/router"
 )
 
 // Keep says how much of a queue survives a restart.
@@ -33,6 +34,7 @@ type Queue struct {
 
 	inMemory atomic.Bool
 	onAppend atomic.Pointer[func()]
+	onExpire atomic.Pointer[func(*router.Message)]
 
 	// The log's lock guards the rest.
 	id      uint64 // names the queue in records
@@ -76,6 +78,10 @@ func (q *Queue) OnAppend(notify func()) {
 	}
 	q.onAppend.Store(&notify)
 }
+
+// OnExpire sets a function that is shown each message that Take or Expire removes.
+// It is called under the log's lock, and must not block.
+func (q *Queue) OnExpire(notify func(*router.Message)) { q.onExpire.Store(&notify) }
 
 func (q *Queue) setKeep(keep Keep) {
 	q.keep, q.usedLog = keep, q.usedLog || keep == KeepAll

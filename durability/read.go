@@ -78,7 +78,9 @@ func (tx *Tx) dropExpired(q *Queue, o *ReadOptions, entries []Entry) []Entry {
 	kept := 0
 	for i := range entries {
 		if e := &entries[i]; !e.Resent && o.expired(timesOf(&e.Message)) {
-			tx.Remove(q, e.Index)
+			if notify := q.onExpire.Load(); tx.Remove(q, e.Index) && notify != nil {
+				(*notify)(&e.Message)
+			}
 			continue
 		}
 		if kept != i {

@@ -51,6 +51,9 @@ func (s *sender) apply(confirms []Confirm) {
 		s.flights[position].lane = nil
 		s.unconfirmed--
 		answered.lane.sending.inFlight--
+		if s.traced != nil || s.options.Tracer.On() {
+			s.traceConfirm(answered.lane, confirm)
+		}
 		switch progress := &answered.lane.sending; {
 		case confirm.Outcome == Accepted && progress.paused && answered.index > progress.refused:
 			// It overtook the refused message. It stays to follow it again, or the

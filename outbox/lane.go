@@ -58,6 +58,7 @@ func (o *Outbox) newLane(route string, queue *durability.Queue) *Lane {
 	lane := &Lane{outbox: o, route: route, queue: queue}
 	lane.limits.Store(&Limits{})
 	queue.OnAppend(o.signal)
+	queue.OnExpire(func(m *router.Message) { lane.traceDrop(Expired, m, 1) })
 	return lane
 }
 
@@ -141,6 +142,7 @@ func (l *Lane) Trim(tx *durability.Tx) {
 		dropped++
 	}
 	l.countFate(Overflowed, dropped)
+	l.traceDrop(Overflowed, nil, dropped)
 }
 
 // End is the index that the next message will get.
@@ -195,6 +197,7 @@ func (l *Lane) park(entries []durability.Entry, cause Refusal) (parked int, err 
 			break
 		}
 		tx.Remove(l.queue, entries[i].Index)
+		l.traceParked(&entries[i].Message, cause)
 		parked++
 	}
 	tx.Commit()

@@ -14,6 +14,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/api/clock"
+	"holdfast/internal/trace"
 	"holdfast/router"
 )
 
@@ -29,6 +30,8 @@ type Options struct {
 	// called inside a Tx, and must not block.
 	Observe func(route string, fate Fate, messages int)
 	Logger  hclog.Logger
+	// Tracer serves `holdfast trace`. Other programs leave it nil.
+	Tracer *trace.Tracer
 }
 
 // Settings are the options that may change while an Outbox serves.

@@ -42,6 +42,7 @@ func (l *Lane) Forward(m *router.Message, target durability.Target) {
 	o.mu.Unlock()
 	if lost != "" {
 		o.options.Observe(l.route, lost, 1)
+		l.traceDrop(lost, m, 1)
 		return
 	}
 	o.signal()
@@ -72,19 +73,20 @@ func (l *Lane) takeQoS0(limit int, end uint64, into []qos0Message) ([]qos0Messag
 
 // setLinkUp also discards the QoS 0 messages that were waiting for the last link.
 func (o *Outbox) setLinkUp(up bool) {
-	lost := map[string]int{}
+	lost := map[*Lane]int{}
 	o.mu.Lock()
 	o.linkUp = up
 	for _, lane := range o.Lanes() {
 		if len(lane.qos0) > 0 {
-			lost[lane.route] = len(lane.qos0)
+			lost[lane] = len(lane.qos0)
 		}
 		lane.qos0, lane.qos0Bytes = nil, 0
 		lane.qos0Count.Store(0)
 		lane.troubleReason, lane.troubleAdvice = "", ""
 	}
 	o.mu.Unlock()
-	for route, messages := range lost {
-		o.options.Observe(route, LinkDown, messages)
+	for lane, messages := range lost {
+		o.options.Observe(lane.route, LinkDown, messages)
+		lane.traceDrop(LinkDown, nil, messages)
 	}
 }

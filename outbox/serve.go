@@ -46,6 +46,9 @@ type sender struct {
 	probeWindow int
 	wakeAt      time.Time
 
+	// traced has the flights that a trace has seen, by token.
+	traced map[uint64]router.Message
+
 	entries    []durability.Entry
 	qos0       []qos0Message
 	accepted   []flight

@@ -118,7 +118,7 @@ func (s *sender) sendEntries(lane *Lane, now time.Time) error {
 		}
 		// The log does not expire an entry that was sent before. Its time may be up all the same.
 		if entry.Resent && lane.expired(&entry.Message, now) {
-			s.discard(lane, entry.Index)
+			s.discard(lane, entry)
 			continue
 		}
 		err := s.send(lane, entry.Tag, &entry.Message, 1)
@@ -146,6 +146,7 @@ func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
 		next := &s.qos0[i]
 		if lane.expired(&next.message, now) {
 			lane.countFate(Expired, 1)
+			lane.traceDrop(Expired, &next.message, 1)
 			continue
 		}
 		err := s.send(lane, next.tag, &next.message, 0)
@@ -156,11 +157,13 @@ func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
 		refusal, refused := errors.AsType[*Refusal](err)
 		if !refused {
 			lane.countFate(LinkDown, len(s.qos0)-i)
+			lane.traceDrop(LinkDown, nil, len(s.qos0)-i)
 			return err
 		}
 		// No entry has index 0, so this parks the message and removes nothing.
 		if _, err := lane.park([]durability.Entry{{Tag: next.tag, Message: next.message}}, *refusal); err != nil {
 			lane.countFate(Overflowed, 1)
+			lane.traceDrop(Overflowed, &next.message, 1)
 		}
 	}
 	return nil
@@ -180,7 +183,10 @@ func (s *sender) send(lane *Lane, tag string, stored *router.Message, qos byte) 
 	} else {
 		out.Properties = out.Properties.WithoutUser(router.LoopMarkKey)
 	}
-	err = s.link.Send(s.firstToken+uint64(len(s.flights)), out)
+	token := s.firstToken + uint64(len(s.flights))
+	if err = s.link.Send(token, out); err == nil && s.options.Tracer.On() {
+		s.traceSent(lane, token, stored, out)
+	}
 	*out = router.Message{}
 	if err != nil {
 		if _, refused := errors.AsType[*Refusal](err); refused {
@@ -200,11 +206,12 @@ func (l *Lane) expired(m *router.Message, now time.Time) bool {
 	return m.Expired(nowUnixMs) || ttl > 0 && nowUnixMs-m.ArrivedUnixMs >= ttl.Milliseconds()
 }
 
-func (s *sender) discard(lane *Lane, index uint64) {
+func (s *sender) discard(lane *Lane, entry *durability.Entry) {
 	tx := s.options.Log.Begin()
-	removed := tx.Remove(lane.queue, index)
+	removed := tx.Remove(lane.queue, entry.Index)
 	tx.Commit()
 	if removed {
 		lane.countFate(Expired, 1)
+		lane.traceDrop(Expired, &entry.Message, 1)
 	}
 }

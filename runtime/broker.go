@@ -16,7 +16,7 @@ func (s *service) startBroker(cfg *config.Config) error {
 	}
 	s.broker, err = broker.New(broker.Options{
 		Log: s.log, Config: cfg.Broker, Persist: cfg.Durability.Persist,
-		Policy: policy, Gate: s.dispatcher, Logger: s.logger.Named("broker"),
+		Policy: policy, Gate: s.dispatcher, Tracer: s.dispatcher.Tracer(), Logger: s.logger.Named("broker"),
 	})
 	if err != nil {
 		return err

@@ -26,6 +26,9 @@ func (b *Batch) Apply(f *Form, m *router.Message, also []durability.Target) erro
 	for _, turn := range f.turns {
 		turn.group.turn = turn.next
 	}
+	if broker.tracer.On() {
+		broker.traceForm(f, m)
+	}
 	live := sharedCopy{borrowed: m}
 	for i := range f.Deliveries {
 		switch d := &f.Deliveries[i]; d.Fate {
@@ -39,11 +42,11 @@ func (b *Batch) Apply(f *Form, m *router.Message, also []durability.Target) erro
 			d.session.noteQueued(b, d.tag, m)
 			d.session.displaceOldest(b)
 		case DropOverflow:
-			broker.counters.lost[droppedOverflow]++
+			broker.lose(droppedOverflow, d.session, m)
 		case DropOffline:
-			broker.counters.lost[droppedOffline]++
+			broker.lose(droppedOffline, d.session, m)
 		case DiscardAbsent:
-			broker.counters.lost[discardedAbsent]++
+			broker.lose(discardedAbsent, d.session, m)
 		}
 	}
 	return nil
@@ -64,7 +67,7 @@ func (b *Batch) publish(from Publisher, m *router.Message, retain bool) (heard b
 func (s *session) displaceOldest(batch *Batch) {
 	limits := batch.broker.settings
 	for over := !s.hasRoom(limits, 0, 0); over && batch.tx.DropOldest(s.queue); {
-		batch.broker.counters.lost[droppedOverflow]++
+		batch.broker.lose(droppedOverflow, s, nil)
 		over = !s.hasMemory(limits, 0, 0) || s.conn == nil && !s.hasRoom(limits, 0, 0)
 	}
 }

@@ -28,6 +28,7 @@ import (
 	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
+	"holdfast/internal/trace"
 )
 
 // Options say what a Broker is built from. Log and Config are required.
@@ -39,7 +40,9 @@ type Options struct {
 	// Policy holds the passwords and ACLs. Nil has neither.
 	Policy *access.Policy
 	// Gate sees what clients publish. Nil lets everything through.
-	Gate   Gate
+	Gate Gate
+	// Tracer may be nil.
+	Tracer *trace.Tracer
 	Logger hclog.Logger
 	// WillGrace is how long a client that a failover cut off has to come back before its will is due.
 	WillGrace time.Duration
@@ -57,6 +60,8 @@ type Broker struct {
 	persist config.Persist
 	gate    Gate
 	logger  hclog.Logger
+	tracer  *trace.Tracer
+	history history
 	started time.Time
 
 	willGrace time.Duration // 0 outside a cluster
@@ -72,6 +77,7 @@ type Broker struct {
 	settings *settings
 	stopping bool
 	counters counters
+	losers   losers
 
 	conns     map[*conn]struct{} // every open socket, also before CONNECT and while closing
 	connected int                // how many of conns have a session and are not closing
@@ -86,7 +92,7 @@ type Broker struct {
 // while the broker was down. Shutdown must follow.
 func New(o Options) (*Broker, error) {
 	b := &Broker{
-		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger,
+		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger, tracer: o.Tracer,
 		started:    time.Now(),
 		willGrace:  o.WillGrace,
 		statistics: time.NewTicker(time.Hour),

@@ -71,6 +71,7 @@ func (c *conn) close(batch *Batch, cause error) {
 	b := c.broker
 	c.closing, c.cause = true, cause
 	b.counters.closed[closeKindOf(cause)]++
+	c.reportClose()
 	c.sendCloseReason(batch, cause)
 	batch.touch(c)
 	c.lingerTimer = time.AfterFunc(lingerTimeout, func() { listener.Abort(c.socket) })
@@ -131,15 +132,14 @@ func (c *conn) finishHalf() {
 }
 
 func (c *conn) logClose() {
-	const maxLoggedIDBytes = 128
 	kind, level := closeKindOf(c.cause), hclog.Info
 	failedHandshake := c.session == nil && kind == closedByNetwork && !errors.Is(c.cause, io.EOF) && !errors.Is(c.cause, syscall.ECONNRESET)
 	if kind.isRoutine() && !failedHandshake {
 		level = hclog.Debug
 	}
 	if logger := c.broker.logger; level >= logger.GetLevel() {
-		id := c.clientID[:min(len(c.clientID), maxLoggedIDBytes)]
-		logger.Log(level, "connection closed", "client_id", hclog.Quote(id), "address", c.socket.RemoteAddr().String(), "reason", c.cause)
+		logger.Log(level, "connection closed", "client_id", hclog.Quote(clip(c.clientID)), "user", hclog.Quote(clip(c.identity.username)),
+			"address", c.socket.RemoteAddr().String(), "reason", c.cause)
 	}
 }
 

@@ -35,6 +35,7 @@ const (
 	droppedTooLarge
 	droppedNotAuthorized
 	droppedWill
+	droppedByOperator
 	discardedAbsent
 	discardedSlowReader
 	discardedCleanSession
@@ -60,6 +61,7 @@ var losses = [lossKinds]struct{ label, warning string }{
 	droppedTooLarge:        {"too_large", "dropped messages above a client's Maximum Packet Size"},
 	droppedNotAuthorized:   {"not_authorized", "dropped queued messages that the ACL no longer lets their client read"},
 	droppedWill:            {"will_refused", "found no room for wills in a route, the log or the retained messages"},
+	droppedByOperator:      {"operator", ""},
 	discardedAbsent:        {"qos0_client_absent", ""},
 	discardedSlowReader:    {"qos0_slow_reader", "discarded QoS 0 messages for clients that read too slowly: see max_queued_memory"},
 	discardedCleanSession:  {"clean_session_ended", ""},
@@ -86,6 +88,7 @@ const (
 	closedTooLarge
 	closedProtocolError
 	closedLogFailure
+	closedByOperator
 	closeKinds
 )
 
@@ -93,6 +96,7 @@ var closeLabels = [closeKinds]string{
 	closedByClient: "disconnect", closedByNetwork: "network", closedByShutdown: "shutdown", closedTakenOver: "taken_over",
 	closedNoConnect: "connect_timeout", closedSilent: "keepalive", closedNotAuthorized: "not_authorized",
 	closedOverLimit: "limit", closedTooLarge: "packet_too_large", closedProtocolError: "protocol_error", closedLogFailure: "log_failure",
+	closedByOperator: "operator",
 }
 
 func (k closeKind) isRoutine() bool { return k <= closedByShutdown }
@@ -112,6 +116,8 @@ func closeKindOf(cause error) closeKind {
 		return closedByShutdown
 	case mqtt.SessionTakenOver:
 		return closedTakenOver
+	case mqtt.AdministrativeAction:
+		return closedByOperator
 	case mqtt.KeepAliveTimeout:
 		return closedSilent
 	case mqtt.NotAuthorized, mqtt.BadUsernameOrPassword, mqtt.BadAuthenticationMethod:

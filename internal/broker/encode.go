@@ -73,5 +73,8 @@ func (w *writer) appendPublish(m *router.Message, t tag, packetID uint16, dup bo
 	}
 	c.broker.counters.packetsSent++
 	c.broker.counters.messagesSent++
+	if c.broker.tracer.On() {
+		c.sender.traceSent(m, p.QoS, packetID, dup)
+	}
 	return true
 }

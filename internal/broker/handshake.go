@@ -50,7 +50,7 @@ func (h *handshake) run() {
 	if err == nil {
 		h.attach(batch, &connect, &connack)
 	} else {
-		c.clientID = connect.ClientID
+		c.clientID, c.identity.username = connect.ClientID, cmp.Or(c.identity.username, connect.Username)
 		c.close(batch, err)
 	}
 	batch.Commit()
@@ -164,6 +164,9 @@ func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Co
 	c.serial = b.counters.accepted
 	b.counters.mostConnected = max(b.counters.mostConnected, b.connected)
 	c.writer.reply(batch, afterCommit, connack.Append(c.writer.buffer(), c.version))
+	if b.tracer.On() {
+		c.traceConnect(connack.SessionPresent)
+	}
 }
 
 // negotiate settles the connection's limits, and returns those that the client must be told.

@@ -94,29 +94,3 @@ func (c *conn) sweep(batch *Batch) (again bool) {
 	}
 	return len(c.sender.qos0.items) > 0 || c.sender.window.isLarge() || c.receiver.deferredClose != nil
 }
-
-// lossReport logs what the counters have gained, so that a flood of drops is one line.
-type lossReport struct {
-	reported [lossKinds]uint64
-	limiter  *rate.Limiter
-}
-
-func (r *lossReport) update(b *Broker) {
-	if r.limiter.Tokens() < 1 {
-		return
-	}
-	b.mu.Lock()
-	lost := b.counters.lost
-	b.mu.Unlock()
-	logged := false
-	for kind, total := range lost {
-		if about := losses[kind]; total > r.reported[kind] && about.warning != "" {
-			b.logger.Warn(about.warning, "messages", total-r.reported[kind])
-			logged = true
-		}
-	}
-	if logged {
-		r.limiter.Allow()
-	}
-	r.reported = lost
-}

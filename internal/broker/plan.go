@@ -116,6 +116,7 @@ type Form struct {
 
 	topic   string // borrowed from the message
 	size    int
+	matched bool                // it was offered to all who subscribe, not to one session or group
 	targets []durability.Target // one for each queued delivery
 	turns   []groupTurn
 }
@@ -162,7 +163,7 @@ func (p *Plan) addForm(m *router.Message) *Form {
 	p.Forms = slices.Grow(p.Forms, 1)[:len(p.Forms)+1]
 	f := &p.Forms[len(p.Forms)-1]
 	f.Deliveries, f.targets, f.turns = f.Deliveries[:0], f.targets[:0], f.turns[:0]
-	f.Retained, f.LogBytes, f.Refusal, f.topic, f.size = RetainedUnchanged, 0, nil, m.Topic, m.Size()
+	f.Retained, f.LogBytes, f.Refusal, f.topic, f.size, f.matched = RetainedUnchanged, 0, nil, m.Topic, m.Size(), false
 	return f
 }
 
@@ -198,6 +199,7 @@ func (b *Batch) Plan(p *Plan, from Publisher, m *router.Message) (form int) {
 
 func (b *Batch) planForm(p *Plan, from Publisher, m *router.Message, retain bool) *Form {
 	f, limits := p.addForm(m), b.broker.settings
+	f.matched = true
 	found := b.broker.index.match(m.Topic)
 	for i := range found.recipients {
 		r := &found.recipients[i]

@@ -43,7 +43,7 @@ func (l *sharedCopy) keep() *router.Message {
 // sendQoS0 reports false if it discards the message.
 func (sn *sender) sendQoS0(batch *Batch, live *sharedCopy, t tag) bool {
 	m := live.borrowed
-	limits, lost := batch.broker.settings, &batch.broker.counters.lost
+	limits, s := batch.broker.settings, sn.conn.session
 	batch.touch(sn.conn)
 	if sn.canSendNow() && len(m.Payload) < largePayloadBytes {
 		sn.appendQoS0(m, t, batch.nowUnixMs)
@@ -51,11 +51,11 @@ func (sn *sender) sendQoS0(batch *Batch, live *sharedCopy, t tag) bool {
 	}
 	q := &sn.qos0
 	for q.liveCount > 0 && (q.liveCount-maxWindowCredit >= limits.MaxQueuedMessages || q.liveBytes+qos0Bytes(m) > limits.MaxQueuedMemory) {
-		lost[discardedSlowReader]++
 		if limits.QueueOverflow != config.DropOldest {
+			batch.broker.lose(discardedSlowReader, s, m)
 			return false
 		}
-		q.pop()
+		batch.broker.lose(discardedSlowReader, s, q.pop().message)
 	}
 	q.liveCount++
 	q.liveBytes += qos0Bytes(m)
@@ -88,9 +88,9 @@ func (sn *sender) appendQoS0(m *router.Message, t tag, nowUnixMs int64) {
 	c := sn.conn
 	ttl := c.broker.settings.MessageTTL
 	if m.Expired(nowUnixMs) || ttl != 0 && nowUnixMs-m.ArrivedUnixMs >= ttl.Milliseconds() {
-		c.broker.counters.lost[droppedExpired]++
+		c.broker.lose(droppedExpired, c.session, m)
 	} else if !c.writer.appendPublish(m, t, 0, false, nowUnixMs) {
-		c.broker.counters.lost[droppedTooLarge]++
+		c.broker.lose(droppedTooLarge, c.session, m)
 	}
 }
 
@@ -113,7 +113,7 @@ func (sn *sender) flushQoS0(index uint64, maxBytes int, nowUnixMs int64) {
 		if item := q.pop(); c.session.permissions.CanRead(item.message.Topic) {
 			sn.appendQoS0(item.message, item.tag, nowUnixMs)
 		} else {
-			c.broker.counters.lost[droppedNotAuthorized]++
+			c.broker.lose(droppedNotAuthorized, c.session, item.message)
 		}
 	}
 }

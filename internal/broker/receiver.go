@@ -58,31 +58,38 @@ func (rc *receiver) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
 
 // accept checks a publish and passes it through the gate.
 func (rc *receiver) accept(batch *Batch, p *mqtt.Publish) outcome {
-	c := rc.conn
-	counters := &c.broker.counters
-	counters.messagesReceived++
-	if c.broker.settings.tooDeep(p.Topic) {
-		counters.lost[refusedTooDeep]++
-		return outcome{mqtt.TopicNameInvalid, "the topic has more levels than max_topic_depth"}
+	b, s := rc.conn.broker, rc.conn.session
+	b.counters.messagesReceived++
+	if b.tracer.On() {
+		b.tracePublish(s, p.Message(batch.nowUnixMs), "")
 	}
-	if !c.session.mayPublish(p.Topic) {
-		counters.lost[refusedNotAuthorized]++
-		return outcome{mqtt.NotAuthorized, "this client may not publish on the topic"}
+	if b.settings.tooDeep(p.Topic) {
+		return rc.refuse(batch, p, refusedTooDeep, outcome{mqtt.TopicNameInvalid, lossDetails[refusedTooDeep]})
 	}
-	from := Publisher{session: c.session, Resent: p.Dup && p.QoS == 1} // a repeat at QoS 2 never gets this far
+	if !s.mayPublish(p.Topic) {
+		return rc.refuse(batch, p, refusedNotAuthorized, outcome{mqtt.NotAuthorized, lossDetails[refusedNotAuthorized]})
+	}
+	from := Publisher{session: s, Resent: p.Dup && p.QoS == 1} // a repeat at QoS 2 never gets this far
 	heard, err := batch.enter(from, p.Message(batch.nowUnixMs))
 	switch {
 	case err != nil:
-		counters.lost[refusalOf(err)]++
+		refused := rc.refuse(batch, p, refusalOf(err), outcome{mqtt.QuotaExceeded, err.Error()})
 		if p.QoS == 0 {
 			batch.publishRefused(from, p.Message(batch.nowUnixMs))
 		}
-		return outcome{mqtt.QuotaExceeded, err.Error()}
+		return refused
 	case !heard:
-		counters.unheard++
+		m := p.Message(batch.nowUnixMs)
+		b.noteUnheard(s, &m)
 		return outcome{reason: mqtt.NoMatchingSubscribers}
 	}
 	return outcome{}
+}
+
+func (rc *receiver) refuse(batch *Batch, p *mqtt.Publish, kind loss, answer outcome) outcome {
+	m := p.Message(batch.nowUnixMs)
+	batch.broker.loseMany(kind, rc.conn.session, &m, 1, answer.detail)
+	return answer
 }
 
 func refusalOf(err error) loss {

@@ -91,6 +91,7 @@ func with[K comparable](set map[K]struct{}, key K) map[K]struct{} {
 // adopt puts a session that was read from the log to use.
 func (b *Broker) adopt(batch *Batch, s *session) {
 	b.sessions.queueNames[s.queue.Name()] = struct{}{}
+	s.reportExpiry(b)
 	s.persistent = s.expirySeconds != 0
 	s.logged = true
 	if s.queue.Len() == 0 {

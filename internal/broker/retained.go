@@ -89,7 +89,7 @@ func (sn *sender) sendRetained(batch *Batch, sub *subscription) {
 		}
 		m.QoS = 0 // where it found no room, the value is worth more than its acknowledgement
 		if overLimit {
-			batch.broker.counters.lost[discardedSlowReader]++
+			batch.broker.lose(discardedSlowReader, s, m)
 			continue
 		}
 		sn.sendRetainedQoS0(batch, m, t)

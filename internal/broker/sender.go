@@ -8,6 +8,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/api/clock"
 	"holdfast/internal/mqtt"
+	"holdfast/router"
 )
 
 const maxTakeCount = 1024
@@ -24,6 +25,8 @@ type sender struct {
 	window     window
 	qos0       qos0Queue
 	retryTimer *time.Timer // set while a retry is pending or running
+	// traced has the deliveries in flight that a trace has seen, by packet ID.
+	traced map[uint16]router.Message
 }
 
 // start resumes where the session's last connection stopped.
@@ -43,7 +46,7 @@ func (sn *sender) stop() {
 		sn.retryTimer.Stop()
 	}
 	c.session.resumeFrom = sn.window.oldestOr(sn.cursor)
-	c.broker.counters.lost[discardedAbsent] += uint64(len(sn.qos0.items))
+	c.broker.loseMany(discardedAbsent, c.session, nil, len(sn.qos0.items), "")
 	sn.qos0 = qos0Queue{}
 }
 
@@ -134,9 +137,9 @@ func (sn *sender) deliverEntry(e *durability.Entry, nowUnixMs int64) (awaited mq
 	}
 	switch {
 	case e.Index < s.recheckBefore && !s.permissions.CanRead(e.Message.Topic):
-		c.broker.counters.lost[droppedNotAuthorized]++
+		c.broker.lose(droppedNotAuthorized, s, &e.Message)
 	case !c.writer.appendPublish(&e.Message, t, packetID(e.Index), e.Resent, nowUnixMs):
-		c.broker.counters.lost[droppedTooLarge]++
+		c.broker.lose(droppedTooLarge, s, &e.Message)
 	default:
 		return awaited, true
 	}
@@ -162,6 +165,9 @@ func (sn *sender) onAck(batch *Batch, ack *mqtt.Ack) error {
 	case ack.Type == mqtt.PUBREC && inFlight.awaited != mqtt.PUBACK && !ack.Reason.Failed():
 		sn.release(batch, inFlight)
 	case ack.Type == inFlight.awaited: // a PUBREC that refuses also ends the delivery [MQTT-4.4.0-2]
+		if sn.traced != nil || c.broker.tracer.On() {
+			sn.reportAck(ack)
+		}
 		s.removeDelivered(batch, inFlight)
 		sn.window.settle(inFlight)
 		sn.qos0.stalled = false

@@ -43,6 +43,8 @@ type session struct {
 	mayHoldShared    bool   // false promises that no entry came by a share group
 	watched          bool   // see Broker.watch
 
+	repeats repeats
+
 	// Scratch space for subscriptionIndex.walk.
 	lastWalk    uint64
 	recipientAt int
@@ -175,7 +177,8 @@ func (s *session) end(batch *Batch) {
 }
 
 func (s *session) deleteQueue(batch *Batch) {
-	batch.broker.counters.lost[s.lossAtEnd()] += uint64(s.queue.Len())
+	batch.broker.loseMany(s.lossAtEnd(), s, nil, s.queue.Len(), "")
+	batch.broker.flushRepeats(s)
 	delete(batch.broker.sessions.queueNames, s.queue.Name())
 	batch.tx.DeleteQueue(s.queue)
 }

@@ -81,6 +81,7 @@ func (t *sessionTable) create(batch *Batch, clientID string, persistent, hasWill
 		persistent:    persistent,
 		logged:        keep != durability.KeepNothing,
 	}
+	s.reportExpiry(batch.broker)
 	t.queueNames[name] = struct{}{}
 	t.byID[clientID] = append(t.byID[clientID], s)
 	return s

@@ -114,7 +114,7 @@ func (s *session) handOverEntry(batch *Batch, e *durability.Entry) bool {
 		}
 	}
 	if !f.Heard() {
-		batch.broker.counters.lost[s.lossAtEnd()]++
+		batch.broker.lose(s.lossAtEnd(), s, m)
 		return true
 	}
 	return f.Refusal == nil && batch.Apply(f, m, nil) == nil

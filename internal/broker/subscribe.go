@@ -23,12 +23,15 @@ func (rc *receiver) onSubscribe(batch *Batch, packet *mqtt.Subscribe) error {
 			options.NoLocal, options.RetainAsPublished = true, true
 		}
 		if reason := rc.refuseSubscription(batch, options.Filter); reason.Failed() {
-			c.broker.counters.subscriptionsRefused++
+			c.broker.refuseFilter(c.session, options.Filter, reason)
 			suback.Reasons = append(suback.Reasons, reason)
 			continue
 		}
 		sub := newSubscription(options, packet.Properties.SubscriptionID)
 		isNew := c.session.subscribe(batch, sub)
+		if c.broker.tracer.On() {
+			c.broker.traceSubscribe(c.session, options)
+		}
 		suback.Reasons = append(suback.Reasons, mqtt.Reason(options.QoS))
 		handling := options.RetainHandling // [MQTT-3.3.1-9], [MQTT-3.3.1-10], [MQTT-3.3.1-11]
 		if !sub.tag.shared() && (handling == mqtt.SendRetained || handling == mqtt.SendRetainedIfNew && isNew) {
@@ -98,6 +101,9 @@ func (s *session) unsubscribe(batch *Batch, filter string) mqtt.Reason {
 	sub := s.subscriptions[filter] // [MQTT-3.10.4-1]
 	if sub == nil {
 		return mqtt.NoSubscriptionExisted
+	}
+	if batch.broker.tracer.On() {
+		batch.broker.traceUnsubscribe(s, filter)
 	}
 	delete(s.subscriptions, filter)
 	batch.broker.index.remove(sub)

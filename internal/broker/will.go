@@ -20,16 +20,19 @@ func (s *session) publishWill(batch *Batch) {
 		return
 	}
 	s.setWill(batch, nil) // [MQTT-3.1.2-10]
+	from, m := Publisher{session: s, Will: true}, will.Message(batch.nowUnixMs)
+	if batch.broker.tracer.On() {
+		batch.broker.tracePublish(s, m, "its will")
+	}
 	if !s.mayPublish(will.Topic) {
-		batch.broker.counters.lost[refusedNotAuthorized]++
+		batch.broker.lose(refusedNotAuthorized, s, &m)
 		return
 	}
-	from, m := Publisher{session: s, Will: true}, will.Message(batch.nowUnixMs)
 	if _, err := batch.enter(from, m); err == nil {
 		return
 	}
 	// Nobody can send a will again, so it goes as far as it can: a full route must not hide it from local subscribers.
-	batch.broker.counters.lost[droppedWill]++
+	batch.broker.lose(droppedWill, s, &m)
 	if _, err := batch.publish(from, &m, m.Retain); err != nil {
 		batch.publishRefused(from, m)
 	}

@@ -15,6 +15,9 @@ func (d *Dispatcher) apply(b *broker.Batch, p *plan) error {
 	if err := reserve(b.Tx(), p); err != nil {
 		return err
 	}
+	if d.tracer.On() {
+		d.tracePlan(p)
+	}
 	// With the room reserved, only a log that has failed gives an error, and then nothing is acknowledged.
 	for i := range p.forms {
 		if err := applyForm(b, p, i); err != nil {

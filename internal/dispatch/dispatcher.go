@@ -25,6 +25,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/broker"
 	"holdfast/internal/config"
+	"holdfast/internal/trace"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -54,6 +55,7 @@ type Dispatcher struct {
 	guard   *router.LoopGuard
 	letters *outbox.DeadLetters
 	logger  hclog.Logger
+	tracer  *trace.Tracer
 	counts  counters
 	// operator serves the dlq commands.
 	operator *Letters
@@ -79,7 +81,7 @@ func New(options Options) *Dispatcher {
 		options.Logger = hclog.NewNullLogger()
 	}
 	d := &Dispatcher{
-		log: options.Log, archive: options.Archive, logger: options.Logger,
+		log: options.Log, archive: options.Archive, logger: options.Logger, tracer: trace.New(),
 		guard:    router.NewLoopGuard(options.NodeID),
 		letters:  outbox.OpenDeadLetters(options.Log, options.Logger),
 		blocked:  map[string]refusedDelivery{},
@@ -96,6 +98,9 @@ func New(options Options) *Dispatcher {
 // Attach names the broker, which is built after its Gate.
 func (d *Dispatcher) Attach(b *broker.Broker) { d.broker = b }
 
+// Tracer reports on the routes and the outboxes. The broker shares it.
+func (d *Dispatcher) Tracer() *trace.Tracer { return d.tracer }
+
 // Letters returns the operator's view of the dead letters.
 func (d *Dispatcher) Letters() *Letters { return d.operator }
 
@@ -107,7 +112,7 @@ func (d *Dispatcher) Outbox(session string) *outbox.Outbox {
 	// Sessions with stored lanes were opened by New, so a loser of this race holds nothing.
 	opened := outbox.Open(outbox.Options{
 		Log: d.log, Session: session, DeadLetters: d.letters,
-		Observe: d.counts.observe, Logger: d.logger.With("session", session),
+		Observe: d.counts.observe, Tracer: d.tracer, Logger: d.logger.With("session", session),
 	})
 	d.mu.Lock()
 	defer d.mu.Unlock()

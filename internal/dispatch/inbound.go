@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api"
 	"holdfast/internal/api/clock"
 	"holdfast/internal/broker"
 	"holdfast/outbox"
@@ -93,8 +94,14 @@ func (d *Dispatcher) deliverOne(b *broker.Batch, session string, in *Inbound, no
 	if p.message.ArrivedUnixMs == 0 {
 		p.message.ArrivedUnixMs = nowUnixMs
 	}
+	if d.tracer.On() {
+		d.traceArrival(api.EventReceived, p.plan, "")
+	}
 	p.planMessage()
 	err := d.apply(b, p.plan)
+	if err != nil && d.tracer.On() {
+		d.traceRefusal(p.plan, err)
+	}
 	switch {
 	case err == nil:
 		for i := range p.forms {

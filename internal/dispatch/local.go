@@ -34,7 +34,9 @@ func (d *Dispatcher) enterUnrouted(b *broker.Batch, from broker.Publisher, m *ro
 	i := b.Plan(local, from, m)
 	f := &local.Forms[i]
 	if err = f.Refusal; err == nil {
-		heard = f.Heard()
+		if heard = f.Heard(); d.tracer.On() {
+			d.traceUnrouted(from, f, m)
+		}
 		err = b.Apply(f, m, nil)
 	}
 	local.Reset()

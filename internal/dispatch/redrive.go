@@ -49,6 +49,9 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) 
 	if letter.Reason == outbox.ReasonNoSubscriber {
 		p.skipOnward = letter.Route.Name
 	}
+	if d.tracer.On() {
+		d.traceArrival(api.EventRedrive, p.plan, "dead letter "+letter.ID)
+	}
 	p.planMessage()
 	if err := d.apply(b, p.plan); err != nil {
 		return err
