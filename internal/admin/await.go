@@ -24,23 +24,28 @@ func (c *Client) Status(ctx context.Context, timeout time.Duration) (api.Status,
 	return Get[api.Status](ctx, c, "/api/v1/status")
 }
 
-// AwaitLevel polls until the process reaches the level, and returns the last
-// status that it saw. It also waits for the process to start, so it asks find
-// for a client each time.
+// AwaitLevel is Await for a level.
 func AwaitLevel(ctx context.Context, find func() *Client, level api.Level, timeout time.Duration, progress io.Writer) (api.Status, error) {
+	return Await(ctx, find, string(level), func(status api.Status) error { return whyBelow(level, status) }, timeout, progress)
+}
+
+// Await polls until whyNot finds nothing wrong, and returns the last status that
+// it saw. It also waits for the process to start, so it asks find for a client each time.
+func Await(ctx context.Context, find func() *Client, goal string, whyNot func(api.Status) error, timeout time.Duration, progress io.Writer) (api.Status, error) {
 	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(2*time.Second)
 	for {
 		status, err := find().Status(ctx, time.Until(deadline))
-		if err == nil && status.Level.Rank() >= level.Rank() {
+		if err == nil {
+			err = whyNot(status)
+		}
+		if err == nil {
 			return status, nil
-		} else if err == nil {
-			err = whyBelow(level, status)
 		}
 		if time.Now().After(deadline) || ctx.Err() != nil {
-			return status, fmt.Errorf("gave up waiting for %s: %w", level, err)
+			return status, fmt.Errorf("gave up waiting for %s: %w", goal, err)
 		}
 		if time.Now().After(reportAt) {
-			_, _ = fmt.Fprintf(progress, "waiting for %s: %v\n", level, err)
+			_, _ = fmt.Fprintf(progress, "waiting for %s: %v\n", goal, err)
 			reportAt = time.Now().Add(10 * time.Second)
 		}
 		time.Sleep(pollInterval)
@@ -49,6 +54,11 @@ func AwaitLevel(ctx context.Context, find func() *Client, level api.Level, timeo
 
 // whyBelow names the first session that holds the level down.
 func whyBelow(level api.Level, status api.Status) error {
+	if status.Level.Rank() >= level.Rank() {
+		return nil
+	} else if status.Cluster != nil && status.Cluster.Leader == "" {
+		return fmt.Errorf("the level is %s, as the cluster has no leader", status.Level)
+	}
 	for _, session := range status.Sessions {
 		if session.Level.Rank() >= level.Rank() {
 			continue

@@ -44,6 +44,7 @@ type Server struct {
 	Routes
 	// service holds the routes that need the log, and is nil while nothing runs on it.
 	service atomic.Pointer[Routes]
+	peers   atomic.Pointer[Peers] // nil outside a cluster
 
 	node   Node
 	token  string
@@ -112,6 +113,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.mux.ServeHTTP(w, r)
 	case service != nil:
 		service.mux.ServeHTTP(w, r)
+	case s.peers.Load() != nil:
+		s.serveThroughLeader(w, r, true)
 	case s.node.Level() == api.LevelLive:
 		WriteError(w, api.Errorf(api.Unavailable, "Holdfast is starting or stopping: wait with `holdfast status --wait running`"))
 	default:

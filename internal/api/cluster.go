@@ -33,8 +33,10 @@ type MemberStatus struct {
 	Role      Role   `json:"role"`
 	Reachable bool   `json:"reachable"`
 	// InSync is true for a member that votes and keeps up with the leader.
-	InSync     bool `json:"in_sync"`
-	SameConfig bool `json:"same_config"`
+	InSync bool `json:"in_sync"`
+	// Behind counts the entries that the leader has and the member has not.
+	Behind     uint64 `json:"behind_entries"`
+	SameConfig bool   `json:"same_config"`
 	// Differs names what is not the same: routes, sessions, users or acls.
 	Differs []string `json:"differs,omitempty"`
 	// Version is empty until the member has answered.
@@ -80,5 +82,7 @@ type MemberReport struct {
 	Level Level `json:"level"`
 	// Digests has a hash for each part of the config that must be the same on all members.
 	Digests map[string]string `json:"digests"`
-	Cluster ClusterStatus     `json:"cluster"`
 }
+
+// ErrNoCluster refuses a cluster's request on a single node.
+var ErrNoCluster = Errorf(Conflict, "this is a single node: its config has no cluster section; see docs/cluster.md")

@@ -26,7 +26,7 @@ func Confirm(ctx context.Context, in io.Reader, out io.Writer, question string) 
 	case answer = <-answers:
 	case <-ctx.Done():
 	}
-	if file, ok := in.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) || !strings.HasSuffix(answer, "\n") {
+	if !IsTerminal(in) || !strings.HasSuffix(answer, "\n") {
 		_, _ = fmt.Fprintln(out) // no Enter was echoed
 	}
 	switch strings.ToLower(strings.TrimSpace(answer)) {
@@ -34,4 +34,10 @@ func Confirm(ctx context.Context, in io.Reader, out io.Writer, question string) 
 		return nil
 	}
 	return errors.New("not confirmed, so nothing was changed; answer yes, or pass --yes")
+}
+
+// IsTerminal reports whether a person types the input.
+func IsTerminal(in io.Reader) bool {
+	file, ok := in.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }

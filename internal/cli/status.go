@@ -14,8 +14,14 @@ import (
 // PrintStatus prints a status for people.
 func PrintStatus(w io.Writer, status api.Status) {
 	printSummary(w, status)
+	if status.Cluster != nil {
+		printMembers(w, status.Cluster)
+	}
 	printSessions(w, status.Sessions)
 	printRoutes(w, status.Routes)
+	if status.Cluster != nil {
+		printClusterNotes(w, status.Cluster)
+	}
 	for _, session := range status.Sessions {
 		if session.Advice != "" {
 			printNote(w, "Session "+session.Name, session.Advice)
@@ -40,6 +46,9 @@ func printSummary(w io.Writer, status api.Status) {
 	table := NewTable(w, "Node", fmt.Sprintf("%s, version %s, up %s", status.NodeID, status.Version, seconds(float64(status.UptimeSeconds))))
 	defer func() { _ = table.Flush() }()
 	table.Row("Level", string(status.Level))
+	if status.Cluster != nil {
+		table.Row("Cluster", clusterSummary(status.Cluster))
+	}
 	if status.Level == api.LevelLive {
 		table.Row("Phase", string(status.Phase)+"; sessions, routes and the log are not known meanwhile")
 		return

@@ -29,10 +29,30 @@ function backlogProblem(routes) {
   };
 }
 
+export const memberTrouble = (member) => (!member.reachable && 'away') || (member.role === 'joining' && 'joining') || (!member.in_sync && 'behind');
+
+const memberProblems = (member) => [
+  memberTrouble(member) && {
+    tone: 'warn', title: `Member ${member.node_id} is ${memberTrouble(member)}`,
+    advice: 'The cluster can spare one member fewer meanwhile. See `runbooks/cluster-member.md`.',
+  },
+  !member.same_config && {
+    tone: 'warn', title: `Member ${member.node_id} has other ${member.differs.join(' and ')}`,
+    advice: 'They would apply if it came to lead. Give every member the same files.',
+  },
+];
+
+// whyLive says why nothing is known of sessions, routes and the log.
+export function whyLive({ cluster, phase }) {
+  if (!cluster || phase !== 'serving') return `Holdfast is ${phase}.`;
+  if (cluster.leader) return `Member ${cluster.leader} is taking over.`;
+  return `The cluster has no leader, so nothing is acknowledged. ${cluster.reason ?? ''}`;
+}
+
 // problems lists the gravest first.
 export function problems(status) {
   const found = [
-    status.level === 'live' && { tone: 'warn', title: 'Holdfast is starting or stopping' },
+    ...(status.cluster?.members ?? []).flatMap(memberProblems),
     status.durability.full && {
       tone: 'bad', title: 'The log is full, so new messages are refused',
       advice: 'Free disk space or let a backlog drain. See `runbooks/disk-full.md`.',

@@ -4,7 +4,8 @@ import { clients, retained } from './broker.js';
 import { deadLetters } from './deadletters.js';
 import { html, show } from './dom.js';
 import { count, duration } from './format.js';
-import { levelTone, problems } from './health.js';
+import { levelTone, problems, whyLive } from './health.js';
+import { membersPanel } from './members.js';
 import { overview } from './overview.js';
 import { record } from './rates.js';
 import { badge, quiet } from './widgets.js';
@@ -45,7 +46,23 @@ function draw() {
   updatePage?.(status);
 }
 
+// At level live a status has nothing but the process and its cluster.
+function showLive(fresh) {
+  [status, updatePage] = [null, null];
+  [element('sign-in').hidden, element('console').hidden] = [true, false];
+  element('console').classList.remove('stale');
+  show(element('tabs'));
+  show(element('silence'), whyLive(fresh));
+  show(element('identity'), html('strong', {}, fresh.node_id), badge('level: live', 'bad'));
+  show(element('view'), html('div', { id: 'members' }, fresh.cluster && membersPanel(fresh)));
+  document.title = `(1) ${fresh.node_id} · Holdfast`;
+}
+
 function accept(fresh) {
+  if (fresh.level === 'live') {
+    showLive(fresh);
+    return;
+  }
   const first = status === null;
   [status, answeredAt] = [fresh, Date.now()];
   record(status);

@@ -2,6 +2,7 @@ import { html, show, svg } from './dom.js';
 import { createFlow, routesInFlow } from './flow.js';
 import { bytes, count, duration, plural, rate, sum, time } from './format.js';
 import { archiveLags, filterTone, isStuck, problems, sessionTone } from './health.js';
+import { membersPanel } from './members.js';
 import { currentRate, rateHistory, routeRate } from './rates.js';
 import { badge, facts, mono, note, panel, prose, quiet, table } from './widgets.js';
 
@@ -13,7 +14,8 @@ export function overview(root) {
   return (status) => {
     show(top, html('div', { id: 'problems' }, problems(status).map(problemCard)), tiles(status));
     flow.draw(status);
-    show(details, html('div', { id: 'sessions' }, status.sessions.map(sessionPanel)),
+    show(details, status.cluster && html('div', { id: 'members' }, membersPanel(status)),
+      html('div', { id: 'sessions' }, status.sessions.map(sessionPanel)),
       status.routes.length > routesInFlow && routesPanel(status.routes));
   };
 }
