@@ -26,15 +26,29 @@ type configError struct{ error }
 func (configError) Is(target error) bool { return target == ErrConfig }
 func (e configError) Unwrap() error      { return e.error }
 
-func load(file string) (*config.Config, error) {
-	cfg, err := config.Load(file)
+func loadOptions(options Options) (*config.Config, error) {
+	if options.ConfigFile != "" && options.Config != "" {
+		return nil, configError{errors.New("both ConfigFile and Config are set; set one of them")}
+	}
+	return load(options.ConfigFile, options.Config)
+}
+
+// load reads the file, or if none is named, the text.
+func load(file, text string) (cfg *config.Config, err error) {
+	if file == "" && text != "" {
+		if cfg, err = config.Parse([]byte(text), "Options.Config"); err == nil {
+			cfg.Path = "" // the name is only for errors
+		}
+	} else {
+		cfg, err = config.Load(file)
+	}
 	if err != nil {
 		return nil, configError{err}
 	}
 	return cfg, nil
 }
 
-// Reload applies the config file again, all or nothing.
+// Reload reads the config and the files that it names again, and applies them, all or nothing.
 func (r *Runtime) Reload(ctx context.Context) error {
 	_, err := r.reloader.Apply(ctx, "")
 	return err
@@ -147,7 +161,7 @@ func (l *reloader) prepare(ctx context.Context, file string) (c change, err erro
 		return c, errNotServing
 	}
 	current := r.config.Load()
-	if c.next, err = load(cmp.Or(file, current.Path)); err != nil {
+	if c.next, err = load(cmp.Or(file, current.Path), r.configText); err != nil {
 		return c, configError{&api.Error{Kind: api.InvalidConfig, Message: err.Error()}}
 	}
 	c.plan = api.NewPlan(changedSections(current, c.next))

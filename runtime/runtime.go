@@ -1,12 +1,13 @@
-// Package runtime builds Holdfast from a config file and runs it. It is what
-// `holdfast run` calls, and the way to embed Holdfast in another program.
+// Package runtime builds Holdfast from a config and runs it. It is what
+// `holdfast run` calls, and the way to embed Holdfast in another program:
+// see docs/embedding.md.
 package runtime
 
 import (
 	"context"
 	"errors"
 	"io"
-	"os"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"holdfast/internal/admin"
 	"holdfast/internal/api"
 	"holdfast/internal/api/version"
+	"holdfast/internal/broker/inprocess"
 	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 	"holdfast/internal/files/datadir"
@@ -31,10 +33,16 @@ var ErrConfig = errors.New("invalid config")
 
 // Options say what to run.
 type Options struct {
-	// ConfigFile is a YAML or JSON file, which is watched for changes. Empty runs the defaults.
+	// ConfigFile is a YAML or JSON file, which is watched for changes. With no Config either, the defaults run.
 	ConfigFile string
+	// Config is the text of such a file, in its place. Its paths are relative to the working directory.
+	Config string
 	// LogOutput receives the process's log. The default is standard error.
 	LogOutput io.Writer
+	// Logger receives that log in place of LogOutput, as far as log.level lets it through.
+	Logger *slog.Logger
+	// Registerer also gets Holdfast's metrics, until the runtime stops.
+	Registerer prometheus.Registerer
 }
 
 // Runtime is a running bridge and broker. It holds what lasts as long as the
@@ -42,6 +50,7 @@ type Options struct {
 type Runtime struct {
 	// These do not change once started is closed.
 	logger       hclog.Logger
+	configText   string // Options.Config
 	nodeID       string
 	dataDir      *datadir.Dir
 	metrics      *prometheus.Registry // what /metrics serves
@@ -50,6 +59,8 @@ type Runtime struct {
 	adminAddress string
 	log          *durability.Log
 	listeners    []*listener.Listener // in the config's order
+	publisher    *inprocess.Publisher
+	subscriber   *inprocess.Subscriber
 	parts        parts
 	startedAt    time.Time
 	started      chan struct{}
@@ -71,25 +82,29 @@ type Runtime struct {
 // Start recovers the stored state and returns once the local broker serves.
 // Upstream sessions connect in the background. The context bounds only the start.
 func Start(ctx context.Context, options Options) (*Runtime, error) {
-	cfg, err := load(options.ConfigFile)
+	cfg, err := loadOptions(options)
 	if err != nil {
 		return nil, err
 	}
 	r := &Runtime{
-		logger:    newLogger(cfg.Log, options.LogOutput),
-		metrics:   prometheus.NewRegistry(),
-		startedAt: time.Now(),
-		started:   make(chan struct{}),
-		done:      make(chan struct{}),
+		logger:     newLogger(cfg.Log, options),
+		configText: options.Config,
+		metrics:    prometheus.NewRegistry(),
+		startedAt:  time.Now(),
+		started:    make(chan struct{}),
+		done:       make(chan struct{}),
 	}
 	r.registerers = []prometheus.Registerer{r.metrics}
+	if options.Registerer != nil {
+		r.registerers = append(r.registerers, options.Registerer)
+	}
 	r.config.Store(cfg)
 	r.reloader.runtime = r
 	r.reloader.status.Store(&api.ConfigStatus{Path: cfg.Path, Generation: 1})
 	r.life, r.end = context.WithCancelCause(context.Background())
 
 	for _, start := range []func(context.Context, *config.Config) error{
-		r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serveAlone, r.acceptClients, r.startReloader,
+		r.holdClock, r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serveAlone, r.acceptClients, r.acceptProgram, r.startReloader,
 	} {
 		if err := errors.Join(ctx.Err(), context.Cause(r.life)); err != nil {
 			return nil, r.abandon(err)
@@ -150,16 +165,4 @@ func (r *Runtime) lockDataDir(_ context.Context, cfg *config.Config) (err error)
 		r.nodeID, err = r.dataDir.NodeID()
 	}
 	return err
-}
-
-func newLogger(settings config.Log, output io.Writer) hclog.Logger {
-	if output == nil {
-		output = os.Stderr
-	}
-	return hclog.New(&hclog.LoggerOptions{
-		Name:       "holdfast",
-		Output:     output,
-		Level:      hclog.LevelFromString(settings.Level),
-		JSONFormat: settings.Format == "json",
-	})
 }

@@ -10,6 +10,52 @@ import (
 // Level returns the readiness: "live", "running", "connected", "subscribed" or "full".
 func (r *Runtime) Level() string { return string(reporter{r}.Level()) }
 
+// Status is the state of a runtime. At level "live", only NodeID and Level are known.
+type Status struct {
+	NodeID, Level string
+	// Clients are connected to the local broker, and Queued messages wait for its clients.
+	Clients, Queued int
+	DeadLetters     int
+	// LogFull is set while the log refuses messages for want of room.
+	LogFull  bool
+	Sessions []SessionStatus
+	Routes   []RouteStatus
+}
+
+// SessionStatus is the state of a session on an upstream broker.
+type SessionStatus struct {
+	// Level is the highest that this session allows. Below "full", Reason says why, and Advice what to do.
+	Name, State, Level, Reason, Advice string
+}
+
+// RouteStatus is the state of a route. Messages and Dropped count since the start.
+type RouteStatus struct {
+	Name              string
+	Messages, Dropped uint64
+	// Queued messages wait for the destination, the first of them for OldestAge so far.
+	Queued    int
+	OldestAge time.Duration
+}
+
+// Status returns the main facts of GET /api/v1/status.
+func (r *Runtime) Status() Status {
+	all := reporter{r}.Status()
+	status := Status{
+		NodeID: all.NodeID, Level: string(all.Level), Clients: all.Broker.Clients, Queued: all.Broker.Queued,
+		DeadLetters: all.DeadLetters, LogFull: all.Durability.Full,
+	}
+	for _, s := range all.Sessions {
+		status.Sessions = append(status.Sessions, SessionStatus{Name: s.Name, State: s.State, Level: string(s.Level), Reason: s.Reason, Advice: s.Advice})
+	}
+	for _, route := range all.Routes {
+		status.Routes = append(status.Routes, RouteStatus{
+			Name: route.Name, Messages: route.Messages, Dropped: route.Dropped,
+			Queued: route.Queued, OldestAge: time.Duration(route.OldestAgeSeconds * float64(time.Second)),
+		})
+	}
+	return status
+}
+
 // reporter is the runtime as the admin server sees it.
 type reporter struct{ runtime *Runtime }
 

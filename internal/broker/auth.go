@@ -28,6 +28,10 @@ type identity struct {
 // authenticate hashes a password, so it must run outside the lock.
 func (s *settings) authenticate(c *conn, connect *mqtt.Connect) (identity, error) {
 	switch {
+	case c.inProcess():
+		return identity{username: programUser, proof: byCertificate}, nil
+	case connect.Username == programUser, c.endpoint.UseIdentityAsUsername && listener.PeerName(c.socket) == programUser:
+		return identity{}, refusal(mqtt.NotAuthorized, "that user name is kept for a program that embeds Holdfast")
 	case connect.Properties.AuthMethod != nil: // [MQTT-4.12.0-1]
 		return identity{}, refusal(mqtt.BadAuthenticationMethod, "enhanced authentication is not supported")
 	case c.endpoint.UseIdentityAsUsername:

@@ -193,7 +193,7 @@ func (h *handshake) negotiate(connect *mqtt.Connect) mqtt.Properties {
 		return told // an older client cannot be told of a shorter keep-alive, so it keeps its own
 	}
 	c.sender.window.size = int(cmp.Or(connect.Properties.ReceiveMaximum, packetIDs))
-	if most := h.limits.MaxKeepalive; most != 0 && (c.keepalive == 0 || c.keepalive > most) {
+	if most := h.limits.MaxKeepalive; most != 0 && !c.inProcess() && (c.keepalive == 0 || c.keepalive > most) {
 		c.keepalive, told.ServerKeepAliveSeconds = most, new(uint16(most/time.Second))
 	}
 	return told

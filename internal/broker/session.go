@@ -53,6 +53,9 @@ type session struct {
 func (s *session) durable() bool { return s.persistent && s.logged }
 
 func (s *session) setPermissions(policy *access.Policy) {
+	if s.username == programUser && s.certified {
+		return
+	}
 	s.permissions = policy.Permissions(s.clientID, s.username)
 	s.recheckBefore = s.queue.NextIndex()
 }

@@ -28,6 +28,9 @@ func (rc *receiver) onSubscribe(batch *Batch, packet *mqtt.Subscribe) error {
 			continue
 		}
 		sub := newSubscription(options, packet.Properties.SubscriptionID)
+		if c.inProcess() {
+			c.session.dropOtherFilters(batch, sub.Filter)
+		}
 		isNew := c.session.subscribe(batch, sub)
 		if c.broker.tracer.On() {
 			c.broker.traceSubscribe(c.session, options)

@@ -6,6 +6,9 @@ import (
 	"strings"
 )
 
+// InProcess is the address of the listener through which an embedding program connects. No config can name it.
+const InProcess = "in-process"
+
 // IsLoopback reports whether only this host can reach the listener.
 func (l Listener) IsLoopback() bool { return IsLoopback(l.Address) }
 
