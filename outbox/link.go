@@ -1,20 +1,20 @@
-// Package outbox delivers the queues of the log to a destination, in order and
-// at least once, and keeps what can never be delivered as dead letters.
+// Package outbox delivers the queues of the log to a destination, at least once
+// or exactly once, and keeps what can never be delivered as dead letters.
 package outbox
 
 import (
 	"errors"
+	"time"
 
 	"holdfast/router"
 )
 
 // Link is one live connection to a destination. Serve calls it from one goroutine.
 //
-// If the destination gives a passing reason for hanging up, the link answers
-// Retry for all that is in flight, so that no message is blamed. A link that
-// also has the method Blocked() string is not given up as stalled while that
-// names a reason, such as a RabbitMQ memory alarm. One that has Blameless() bool
-// says with it that no message can have caused its end, as after a timeout.
+// A link that also has the method Blocked() string is not given up as stalled
+// while that names a reason, such as a RabbitMQ memory alarm. One that has
+// Blameless() bool says with it that no message can have caused its end, as after
+// a timeout. Answering Retry for all that is in flight does the same.
 type Link interface {
 	// Window is the most messages that may be unconfirmed at a time.
 	Window() int
@@ -37,6 +37,36 @@ type (
 	blamelessLink interface{ Blameless() bool }
 )
 
+// MQTTLink is a Link to an MQTT broker, which can also carry messages exactly once.
+// It answers Retry only for a message that the broker has refused.
+type MQTTLink interface {
+	Link
+
+	// HasQoS2 reports whether the broker may be sent QoS 2.
+	HasQoS2() bool
+	// SendQoS2 is Send with a packet ID from FirstQoS2PacketID on, which the link uses for nothing else.
+	// PUBREC confirms it as Received. Accepted means that the broker took it at QoS 1.
+	SendQoS2(token uint64, m *router.Message, packetID uint16, dup bool) error
+	// Release buffers a PUBREL, whose PUBCOMP confirms it as Accepted.
+	Release(token uint64, packetID uint16) error
+
+	// AnnouncesWindow is false if the protocol gives the broker no way to state its limit.
+	AnnouncesWindow() bool
+	// RoundTrip is the least time that a confirmation is expected to take.
+	RoundTrip() time.Duration
+	// BeginPing sends a ping behind all that was flushed. Its result says whether the answer
+	// has come, after every earlier confirmation, and for how long nothing at all has.
+	BeginPing() (result func() (answered bool, silence time.Duration))
+	// Complaint is the broker's reason for hanging up, if that may be about a message or
+	// about the broker's own load. Otherwise it is empty.
+	Complaint() string
+}
+
+// FirstQoS2PacketID starts the packet IDs that outlive a connection. They go up to 65,535.
+const FirstQoS2PacketID = 1<<16 - qos2PacketIDs
+
+const qos2PacketIDs = 4096
+
 // Confirm is the destination's answer to one message.
 type Confirm struct {
 	Token   uint64
@@ -53,6 +83,8 @@ const (
 	Accepted Outcome = iota // it leaves the outbox
 	Retry                   // a passing refusal: it is sent again
 	Refused                 // refused for good: it becomes a dead letter
+	Failed                  // refused, perhaps for good: it is sent again, and parked if only others get through
+	Received                // the first half of QoS 2: it is never sent again, and is to be released
 )
 
 // Refusal is the error for a message that a link can never carry.

@@ -14,6 +14,9 @@ func (c *Conn) onPuback(frame mqtt.Frame, b *batch) error {
 		return err
 	}
 	x, ours := c.exchanges.complete(ack.PacketID, mqtt.PUBACK)
+	if !ours { // RabbitMQ on 3.1.1 takes QoS 2 as QoS 1
+		x, ours = c.exchanges.complete(ack.PacketID, mqtt.PUBREC)
+	}
 	if !ours { // some brokers answer an earlier connection's publish, or answer twice
 		return nil
 	}
@@ -36,8 +39,10 @@ func outcomeOf(refusal mqtt.Reason) outbox.Outcome {
 	case mqtt.NotAuthorized, mqtt.TopicNameInvalid, mqtt.PacketTooLarge, mqtt.PayloadFormatInvalid,
 		mqtt.RetainNotSupported, mqtt.QoSNotSupported:
 		return outbox.Refused
+	case mqtt.QuotaExceeded, mqtt.PacketIDInUse:
+		return outbox.Retry
 	}
-	return outbox.Retry
+	return outbox.Failed
 }
 
 // confirm never waits for the receiver: it adds to the batch that is still in the channel.
@@ -55,24 +60,34 @@ func (c *Conn) confirm(confirms []outbox.Confirm) {
 	c.confirms <- confirms
 }
 
-// retryInFlight asks for a retry of all that is unconfirmed if the broker leaves
-// for a reason of its own, so that the outbox blames no message for it.
-func (c *Conn) retryInFlight(reason mqtt.Reason, b *batch) {
-	switch reason {
-	case mqtt.ServerUnavailable, mqtt.ServerBusy, mqtt.ServerShuttingDown, mqtt.KeepAliveTimeout, mqtt.SessionTakenOver,
-		mqtt.ReceiveMaximumExceeded, mqtt.MessageRateTooHigh, mqtt.QuotaExceeded, mqtt.AdministrativeAction,
-		mqtt.UseAnotherServer, mqtt.ServerMoved, mqtt.ConnectionRateExceeded, mqtt.MaximumConnectTime:
-		for _, x := range c.exchanges.open {
-			if x.onAnswer == nil {
-				b.confirms = append(b.confirms, outbox.Confirm{Token: x.token, Outcome: outbox.Retry, Reason: reason.String()})
-			}
-		}
-	}
+// hangUp returns the broker's DISCONNECT, if that is what ended the connection.
+func (c *Conn) hangUp() (*BrokerError, bool) {
+	cause, ok := errors.AsType[*BrokerError](c.Err())
+	return cause, ok && cause.Packet == mqtt.DISCONNECT
 }
 
-// Blameless reports that the connection ended by silence or by our own choice,
-// and not because the broker hung up.
+// Complaint returns a reason for hanging up that brokers give both for a bad message and when they are busy.
+func (c *Conn) Complaint() string {
+	if cause, ok := c.hangUp(); ok {
+		switch cause.Reason {
+		case mqtt.QuotaExceeded, mqtt.UnspecifiedError, mqtt.ImplementationSpecificError:
+			return explain(cause.Reason, cause.Text)
+		}
+	}
+	return ""
+}
+
+// Blameless reports that the connection ended by silence, by our own choice,
+// or for a reason of the broker's own.
 func (c *Conn) Blameless() bool {
+	if cause, ok := c.hangUp(); ok {
+		switch cause.Reason {
+		case mqtt.ServerUnavailable, mqtt.ServerBusy, mqtt.ServerShuttingDown, mqtt.KeepAliveTimeout, mqtt.SessionTakenOver,
+			mqtt.ReceiveMaximumExceeded, mqtt.MessageRateTooHigh, mqtt.AdministrativeAction,
+			mqtt.UseAnotherServer, mqtt.ServerMoved, mqtt.ConnectionRateExceeded, mqtt.MaximumConnectTime:
+			return true
+		}
+	}
 	err := c.Err()
 	if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
 		return true

@@ -3,18 +3,21 @@ package link
 import (
 	"context"
 	"errors"
-	"math"
 
 	"holdfast/internal/mqtt"
+	"holdfast/outbox"
 )
 
-var errNoPacketID = errors.New("the broker has left 65,535 requests unanswered")
+var errNoPacketID = errors.New("the broker has left a request unanswered for every packet ID")
 
 // exchange is a packet of ours that awaits its answer.
 type exchange struct {
 	expects mqtt.Type
 	// token belongs to the outbox, when there is no onAnswer.
 	token uint64
+	// bytes is the size of a publish, which has a place in the window until its last answer. It is 0 for the rest.
+	bytes int
+	dup   bool
 	// onAnswer is called once, with nil if the connection ends first. It must not block.
 	onAnswer func(*answer)
 }
@@ -32,16 +35,15 @@ type exchanges struct {
 }
 
 func (e *exchanges) begin(x exchange) (uint16, error) {
-	if len(e.open) == math.MaxUint16 {
-		return 0, errNoPacketID
-	}
-	for {
-		e.lastID++
-		if _, taken := e.open[e.lastID]; !taken && e.lastID != 0 {
+	const ours = outbox.FirstQoS2PacketID - 1
+	for range ours {
+		e.lastID = e.lastID%ours + 1
+		if _, taken := e.open[e.lastID]; !taken {
 			e.open[e.lastID] = x
 			return e.lastID, nil
 		}
 	}
+	return 0, errNoPacketID
 }
 
 func (e *exchanges) complete(id uint16, by mqtt.Type) (exchange, bool) {
@@ -51,6 +53,13 @@ func (e *exchanges) complete(id uint16, by mqtt.Type) (exchange, bool) {
 	}
 	delete(e.open, id)
 	return x, true
+}
+
+func (e *exchanges) largestPublishBytes() (largest int) {
+	for _, x := range e.open {
+		largest = max(largest, x.bytes)
+	}
+	return largest
 }
 
 func (e *exchanges) failAll() {

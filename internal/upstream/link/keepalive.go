@@ -14,6 +14,24 @@ type pings struct {
 	sent, answered uint64 // answered <= sent
 	// changed is closed and replaced when answered grows.
 	changed chan struct{}
+	// roundTrip is how long CONNACK took. It is set before Dial returns.
+	roundTrip time.Duration
+}
+
+// slowestBytesPerSecond is the rate that a publish may take to cross, ahead of a ping.
+const slowestBytesPerSecond = 1 << 10
+
+// RoundTrip is the time that the broker took to answer CONNECT.
+func (c *Conn) RoundTrip() time.Duration { return c.pings.roundTrip }
+
+// BeginPing sends a PINGREQ without waiting for the answer.
+func (c *Conn) BeginPing() (result func() (answered bool, silence time.Duration)) {
+	number := c.sendPing()
+	return func() (bool, time.Duration) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.pings.answered >= number, c.socket.age() - time.Duration(c.socket.lastReceived.Load())
+	}
 }
 
 // Ping returns nil once the broker has answered a PINGREQ, and the handler has
@@ -78,7 +96,7 @@ func (c *Conn) keepAlive(ctx context.Context) {
 		now := c.socket.age()
 		received, sent := time.Duration(c.socket.lastReceived.Load()), time.Duration(c.socket.lastSent.Load())
 		unanswered := pinged > received && c.isStarted()
-		if unanswered && now-pinged >= interval {
+		if unanswered && now-pinged >= interval && now-pinged >= interval+c.uploadTime() {
 			c.end(fmt.Errorf("%w for %s", errNoPingAnswer, interval))
 			return
 		}
@@ -87,6 +105,14 @@ func (c *Conn) keepAlive(ctx context.Context) {
 			c.sendPing()
 		}
 	}
+}
+
+// uploadTime allows for a large publish that has left our socket and is still in
+// a modem's or a proxy's buffer. The outbox's own timeout bounds the wait for it.
+func (c *Conn) uploadTime() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Duration(c.exchanges.largestPublishBytes()) * time.Second / slowestBytesPerSecond
 }
 
 func (c *Conn) isStarted() bool {

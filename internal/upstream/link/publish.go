@@ -10,10 +10,13 @@ import (
 	"holdfast/router"
 )
 
-var _ outbox.Link = (*Conn)(nil)
+var _ outbox.MQTTLink = (*Conn)(nil)
 
 // Window is the broker's Receive Maximum.
 func (c *Conn) Window() int { return c.granted.ReceiveMaximum }
+
+// AnnouncesWindow is false on 3.1.1, where Window is only our own bound.
+func (c *Conn) AnnouncesWindow() bool { return c.options.Version == mqtt.V5 }
 
 // Confirms yields the answers to Send, and is closed when the connection has ended.
 func (c *Conn) Confirms() <-chan []outbox.Confirm { return c.confirms }
@@ -25,6 +28,11 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 	if err != nil {
 		return err
 	}
+	return c.send(&p, exchange{expects: mqtt.PUBACK, token: token}, p.QoS == 0 && m.QoS > 0)
+}
+
+// send confirms a message that was lowered to QoS 0 once it is written.
+func (c *Conn) send(p *mqtt.Publish, x exchange, lowered bool) error {
 	if p.QoS > 0 && !c.tryWindow() {
 		// A Publish holds part of the window.
 		ctx, cancel := context.WithTimeoutCause(context.Background(), c.options.Timeout, outbox.ErrStalled)
@@ -41,9 +49,9 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 		c.output.flush()
 		c.output.notFull.Wait()
 	}
-	err = c.appendPublish(&p, exchange{expects: mqtt.PUBACK, token: token})
-	if err == nil && p.QoS == 0 && m.QoS > 0 {
-		c.output.accepted = append(c.output.accepted, outbox.Confirm{Token: token})
+	err := c.appendPublish(p, x)
+	if err == nil && lowered {
+		c.output.accepted = append(c.output.accepted, outbox.Confirm{Token: x.token})
 	}
 	return err
 }
@@ -119,12 +127,16 @@ func (c *Conn) awaitWindow(ctx context.Context) error {
 	}
 }
 
-// appendPublish needs c.mu, and a place in the window for QoS 1.
+// appendPublish needs c.mu, and a place in the window above QoS 0.
 func (c *Conn) appendPublish(p *mqtt.Publish, x exchange) (err error) {
-	if c.output.closed {
+	x.bytes = len(p.Topic) + len(p.Payload)
+	switch {
+	case c.output.closed:
 		err = c.closedErr()
-	} else if p.QoS > 0 {
+	case p.QoS == 1:
 		p.PacketID, err = c.exchanges.begin(x)
+	case p.QoS == 2:
+		c.exchanges.open[p.PacketID] = x
 	}
 	if err == nil {
 		c.output.bytes = p.Append(c.output.bytes, c.options.Version)

@@ -72,6 +72,10 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 		return c.onPublish(frame, b)
 	case mqtt.PUBACK:
 		return c.onPuback(frame, b)
+	case mqtt.PUBREC:
+		return c.onPubrec(frame, b)
+	case mqtt.PUBCOMP:
+		return c.onPubcomp(frame, b)
 	case mqtt.PUBREL:
 		return c.onPubrel(frame)
 	case mqtt.SUBACK, mqtt.UNSUBACK:
@@ -84,7 +88,6 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 		if err != nil {
 			return err
 		}
-		c.retryInFlight(packet.Reason, b)
 		return brokerError(mqtt.DISCONNECT, packet.Reason, &packet.Properties)
 	}
 	return protocolError("", frame.Type.String()+" answers nothing that we sent")

@@ -135,7 +135,7 @@ func TestPubackReasons(t *testing.T) {
 	t.Parallel()
 	c, broker := scripted(t, Options{}, mqtt.Properties{})
 	for reason, want := range map[mqtt.Reason]outbox.Outcome{
-		mqtt.NoMatchingSubscribers: outbox.Accepted, mqtt.QuotaExceeded: outbox.Retry, mqtt.UnspecifiedError: outbox.Retry,
+		mqtt.NoMatchingSubscribers: outbox.Accepted, mqtt.QuotaExceeded: outbox.Retry, mqtt.UnspecifiedError: outbox.Failed,
 		mqtt.NotAuthorized: outbox.Refused, mqtt.PacketTooLarge: outbox.Refused,
 	} {
 		must(t, errors.Join(c.Send(1, message("t", "", 1)), c.Flush()))
@@ -173,9 +173,12 @@ func TestPublishSharesTheWindow(t *testing.T) {
 func TestBrokersDisconnect(t *testing.T) {
 	t.Parallel()
 	for packet, want := range map[string]struct {
-		reason  mqtt.Reason
-		retries int
-	}{"\xe0\x00": {mqtt.Success, 0}, "\xe0\x01\x8b": {mqtt.ServerShuttingDown, 1}, "\xe0\x01\x95": {mqtt.PacketTooLarge, 0}} {
+		reason               mqtt.Reason
+		blameless, complains bool
+	}{
+		"\xe0\x00": {mqtt.Success, false, false}, "\xe0\x01\x8b": {mqtt.ServerShuttingDown, true, false},
+		"\xe0\x01\x95": {mqtt.PacketTooLarge, false, false}, "\xe0\x01\x97": {mqtt.QuotaExceeded, false, true},
+	} {
 		c, broker := scripted(t, Options{}, mqtt.Properties{})
 		must(t, c.Send(1, message("t", "", 1)))
 		waiting := make(chan error, 1)
@@ -187,12 +190,12 @@ func TestBrokersDisconnect(t *testing.T) {
 		broker.expect(mqtt.UNSUBSCRIBE)
 		_, _ = broker.Write([]byte(packet))
 		for _, err := range []error{c.ended(), receive(t, waiting)} {
-			if got, ok := errors.AsType[*BrokerError](err); !ok || got.Reason != want.reason || c.Blameless() {
+			if got, ok := errors.AsType[*BrokerError](err); !ok || got.Reason != want.reason || c.Blameless() != want.blameless {
 				t.Errorf("%q: got %v", packet, err)
 			}
 		}
-		if confirms := <-c.Confirms(); len(confirms) != want.retries || want.retries > 0 && confirms[0].Outcome != outbox.Retry {
-			t.Errorf("%q: confirms %+v", packet, confirms)
+		if confirms := <-c.Confirms(); len(confirms) > 0 || (c.Complaint() != "") != want.complains {
+			t.Errorf("%q: confirms %+v, complaint %q", packet, confirms, c.Complaint())
 		}
 	}
 }
@@ -203,7 +206,7 @@ func TestMalformedPacketEndsTheConnection(t *testing.T) {
 		"\x36\x06\x00\x01t\x00\x01\x00":     mqtt.MalformedPacket,
 		"\x30\x04\x00\x01#\x00":             mqtt.TopicNameInvalid,
 		"\x30\x07\x00\x01t\x03\x23\x00\x01": mqtt.TopicAliasInvalid,
-		"\x50\x02\x00\x01":                  mqtt.ProtocolError,
+		"\x20\x02\x00\x00":                  mqtt.ProtocolError,
 	} {
 		c, broker := scripted(t, Options{}, mqtt.Properties{})
 		_, _ = broker.Write([]byte("\x30\x06\x00\x01t\x00ok" + packet))
