@@ -151,8 +151,9 @@ func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Co
 	s.stopTimer()
 	s.username, s.owned, s.expirySeconds, s.leftUnixMs = c.identity.username, b.settings.owns(c.identity), expirySeconds, 0
 	s.certified = s.certified || c.identity.proof == byCertificate
-	if !connack.SessionPresent {
-		s.setPermissions(b.settings.policy) // a session that changes user is under no ACL
+	if !connack.SessionPresent || s.unclaimed { // any other session that changes user is under no ACL
+		s.unclaimed = false
+		s.setPermissions(b.settings.policy)
 	}
 	s.save(batch)
 	s.setWill(batch, connect.Will)

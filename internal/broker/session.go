@@ -56,6 +56,9 @@ func (s *session) setPermissions(policy *access.Policy) {
 	if s.username == programUser && s.certified {
 		return
 	}
+	if s.unclaimed {
+		return // it queues everything, and its claimant's rules decide at delivery
+	}
 	s.permissions = policy.Permissions(s.clientID, s.username)
 	s.recheckBefore = s.queue.NextIndex()
 }

@@ -13,7 +13,7 @@ import (
 // A session is stored as the attributes of its queue. Every value starts with
 // storedVersion. Numbers are uvarints, and a text is its length and its bytes.
 //
-//	session         flags (1 owned, 2 ended, 4 certified), expiry seconds, left at (Unix ms; 0 while connected), client ID, user name
+//	session         flags (1 owned, 2 ended, 4 certified, 8 unclaimed), expiry seconds, left at (Unix ms; 0 while connected), client ID, user name
 //	will            flags (1 retain, 2 has expiry), QoS, delay seconds, expiry seconds, topic, properties, payload
 //	sub/FILTER      flags (1 No Local, 2 Retain As Published), QoS, Subscription Identifier
 //	received/ID     CRC-32 of topic and payload: the client's QoS 2 publish awaits PUBREL
@@ -38,19 +38,20 @@ type sessionRecord struct {
 	username      string
 	owned         bool // only this user may resume it
 	certified     bool // it has been used with a certificate, so the name must be proved
+	unclaimed     bool // imported with no user name, so the first client with its ID gets it
 	ended         bool
 	expirySeconds uint32
 	leftUnixMs    int64
 }
 
 func (r *sessionRecord) encode() []byte {
-	value := newValue(r.owned, r.ended, r.certified).number(uint64(r.expirySeconds)).number(uint64(r.leftUnixMs))
+	value := newValue(r.owned, r.ended, r.certified, r.unclaimed).number(uint64(r.expirySeconds)).number(uint64(r.leftUnixMs))
 	return value.text([]byte(r.clientID)).text([]byte(r.username))
 }
 
 func decodeSession(value []byte) (r sessionRecord, err error) {
 	f := openValue(value)
-	f.flags(&r.owned, &r.ended, &r.certified)
+	f.flags(&r.owned, &r.ended, &r.certified, &r.unclaimed)
 	r.expirySeconds, r.leftUnixMs = uint32(f.number(neverExpires)), int64(f.number(never))
 	r.clientID, r.username = string(f.text()), string(f.text())
 	return r, f.finish()
