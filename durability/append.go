@@ -47,7 +47,7 @@ func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
 func (tx *Tx) admitted(m *router.Message) (seq uint64) {
 	l := tx.log
 	seq, l.nextSeq = l.nextSeq, l.nextSeq+1
-	l.cache.add(seq, m)
+	l.cache.add(seq, m, l.memory)
 	l.growth.keptBytes += int64(m.Size()) + record.OverheadBytes
 	return seq
 }
@@ -55,7 +55,7 @@ func (tx *Tx) admitted(m *router.Message) (seq uint64) {
 // push adds the entries, and lists the durable ones in tx.record.
 func (tx *Tx) push(m *router.Message, to []Target) {
 	r, size, times := &tx.record, uint32(m.Size()), tx.log.storedTimes(m)
-	var body []byte // shared by the queues in memory
+	var body sharedBody
 	for _, target := range to {
 		q := target.Queue
 		if q.deleted {
@@ -68,8 +68,9 @@ func (tx *Tx) push(m *router.Message, to []Target) {
 			r.Targets = append(r.Targets, record.Target{Queue: q.id, Index: entry.Index, Tag: target.Tag})
 		} else {
 			if body == nil {
-				body = newBody(m)
+				body = tx.log.newSharedBody(m)
 			}
+			body.hold()
 			entry.Body = body
 		}
 		q.push(&entry, times)
@@ -82,7 +83,8 @@ func (tx *Tx) push(m *router.Message, to []Target) {
 // logBody writes a message that so far was only in memory.
 func (tx *Tx) logBody(body []byte) (seq uint64) {
 	r := record.Record{Kind: record.Message}
-	record.DecodeBody(body, &r.Message)
+	record.DecodeBody(sharedBody(body).body(), &r.Message)
+	tx.log.release(body)
 	shift(&r.Message, tx.log.clockOffsetMs)
 	r.Seq = tx.admitted(&r.Message)
 	tx.write(&r)

@@ -60,7 +60,7 @@ func BenchmarkPipeline(b *testing.B) {
 	}
 }
 
-// It reports how long a checkpoint holds the lock, beside the time of the whole checkpoint.
+// It reports the longest wait for the lock during a checkpoint, beside the time of the whole checkpoint.
 func BenchmarkCheckpoint(b *testing.B) {
 	for _, state := range []struct{ retained, sessions int }{{1000, 100}, {100_000, 10_000}} {
 		b.Run(fmt.Sprintf("retained=%d/sessions=%d", state.retained, state.sessions), func(b *testing.B) {
@@ -81,12 +81,23 @@ func BenchmarkCheckpoint(b *testing.B) {
 			defer l.compactor.mu.Unlock()
 			var locked time.Duration
 			for b.Loop() {
-				l.mu.Lock()
-				start := time.Now()
-				l.snapshot()
-				locked += time.Since(start)
-				l.mu.Unlock()
-				must2(l.checkpoint())
+				done := make(chan struct{})
+				go func() {
+					must2(l.checkpoint())
+					close(done)
+				}()
+				var longest time.Duration
+				for running := true; running; {
+					select {
+					case <-done:
+						running = false
+					case <-time.After(100 * time.Microsecond):
+						start := time.Now()
+						l.Begin().Commit()
+						longest = max(longest, time.Since(start))
+					}
+				}
+				locked += longest
 			}
 			b.ReportMetric(locked.Seconds()*1000/float64(b.N), "locked-ms/op")
 			b.ReportMetric(float64(l.store.CheckpointBytes())/(1<<20), "checkpoint-MiB")

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"holdfast/durability/internal/record"
+	"holdfast/internal/api/memory"
 	"holdfast/router"
 )
 
@@ -20,11 +21,12 @@ type tailCache struct {
 	bodies         [][]byte // a ring by seq, whose length is a power of two
 	oldest, before uint64
 	bytes          int
+	chargedBytes   int64
 	chunk          []byte
 }
 
 // add copies the message that follows the last one.
-func (c *tailCache) add(seq uint64, m *router.Message) {
+func (c *tailCache) add(seq uint64, m *router.Message, budget *memory.Budget) {
 	if c.bodies == nil {
 		c.bodies, c.oldest = make([][]byte, 64), seq
 	}
@@ -35,14 +37,23 @@ func (c *tailCache) add(seq uint64, m *router.Message) {
 			*c.place(free) = nil
 		}
 	}
-	body := c.copy(m)
+	limit := budget.Limit()
+	var body []byte
+	if int64(m.Size()) <= limit/8 {
+		body = c.copy(m)
+	}
 	c.bytes += len(body)
-	for ; c.oldest < seq && (seq-c.oldest >= cacheMessages || c.bytes > cacheBytes); c.oldest++ {
+	for ; c.oldest < seq && (seq-c.oldest >= cacheMessages || int64(c.bytes) > min(cacheBytes, limit/16)); c.oldest++ {
 		evicted := c.place(c.oldest)
 		c.bytes -= len(*evicted)
 		*evicted = nil
 	}
 	*c.place(seq), c.before = body, seq+1
+	// In whole chunks, so that a cache that is full seldom touches the budget.
+	if growth := int64(c.bytes) - c.chargedBytes; growth > 0 || growth < -2*cacheChunkBytes {
+		budget.Add(memory.Caches, growth+cacheChunkBytes)
+		c.chargedBytes += growth + cacheChunkBytes
+	}
 }
 
 func (c *tailCache) place(seq uint64) *[]byte { return &c.bodies[seq&uint64(len(c.bodies)-1)] }
@@ -67,7 +78,7 @@ func (c *tailCache) get(seq uint64) []byte {
 	return *c.place(seq)
 }
 
-// newBody copies a message into memory of its own, for one that may be kept for long.
+// newBody copies a message into memory of its own, for one that may be kept for long. Its capacity is what was allocated.
 func newBody(m *router.Message) []byte {
-	return record.AppendBody(make([]byte, 0, m.Size()+record.BodyOverheadBytes), m)
+	return record.AppendBody(slices.Grow([]byte(nil), m.Size()+record.BodyOverheadBytes), m)
 }

@@ -39,11 +39,13 @@ func (g *growth) reclaimableBytes() int64 {
 // segments that no queue needs. It returns what is live in the other old ones.
 // Only the compactor, or one who holds its lock, may call it.
 func (l *Log) checkpoint() (live index.SeqSet, needed []segment.Usage, err error) {
+	s := l.newSnapshot()
 	l.mu.Lock()
-	s := l.snapshot()
+	l.startSnapshot(s)
 	position, _ := l.writer.Submit(record.AppendMark(nil, record.Cut))
 	covered := l.growth
 	l.mu.Unlock()
+	l.finishSnapshot()
 
 	// The checkpoint must not name a message that the disk may yet lose.
 	if err := l.writer.WaitSynced(position); err != nil {

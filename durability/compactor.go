@@ -139,7 +139,7 @@ func (l *Log) measure() (g growth, full bool) {
 	g = l.growth
 	var retainedBytes int64
 	if l.logsRetained() {
-		retainedBytes = l.codec().StoredBytes(int64(len(l.retained.values)), l.retained.bytes)
+		retainedBytes = l.codec().StoredBytes(int64(l.retained.count()), l.retained.bytes)
 	}
 	l.mu.Unlock()
 	l.budget.Fit(l.store.Use(), false)

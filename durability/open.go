@@ -91,7 +91,7 @@ func (r *recovery) resume() (err error) {
 	if damaged {
 		err = r.salvage()
 	}
-	if err == nil && l.options.RetainedInMemory && len(l.retained.values) > 0 {
+	if err == nil && l.options.RetainedInMemory && l.retained.count() > 0 {
 		// They are served this once more, but must not come back, stale, on a later start.
 		_, _, err = l.checkpoint()
 	}

@@ -2,6 +2,7 @@ package durability
 
 import (
 	"maps"
+	"strings"
 	"sync/atomic"
 
 	"holdfast/durability/internal/index"
@@ -31,6 +32,7 @@ type Queue struct {
 	length, bytes atomic.Int64
 	waiting       atomic.Int64 // entries from begun on
 	next          atomic.Uint64
+	indexBytes    atomic.Int64 // entries.Bytes, as charged
 
 	inMemory atomic.Bool
 	onAppend atomic.Pointer[func()]
@@ -43,6 +45,10 @@ type Queue struct {
 	// begun is the lowest index whose delivery has not begun.
 	begun      uint64
 	attributes map[string][]byte
+	// attributeSize is the length of all keys and values, and stateBytes what chargeState has charged.
+	attributeSize, stateBytes int64
+	// cuts is state.cuts, except while a snapshot has yet to capture the queue.
+	cuts uint64
 	// attributesShared is set while a checkpoint may be reading the map.
 	attributesShared bool
 	// usedLog is set once the queue may hold messages that are in the log.
@@ -84,12 +90,16 @@ func (q *Queue) OnAppend(notify func()) {
 func (q *Queue) OnExpire(notify func(*router.Message)) { q.onExpire.Store(&notify) }
 
 func (q *Queue) setKeep(keep Keep) {
+	q.log.memory.Add(q.indexUse(), -q.indexBytes.Load())
 	q.keep, q.usedLog = keep, q.usedLog || keep == KeepAll
+	q.log.memory.Add(q.indexUse(), q.indexBytes.Load())
 	q.inMemory.Store(keep != KeepAll)
 }
 
 func (q *Queue) push(e *index.Entry, times index.Earliest) {
+	q.capture()
 	q.entries.Push(e, times)
+	q.chargeIndex()
 	q.bytes.Add(int64(e.Size))
 	q.length.Add(1)
 	if e.Index >= q.begun {
@@ -99,7 +109,11 @@ func (q *Queue) push(e *index.Entry, times index.Earliest) {
 }
 
 func (q *Queue) remove(at uint64) (size uint32, found bool) {
-	if size, found = q.entries.Remove(at); found {
+	q.capture()
+	size, body, found := q.entries.Remove(at)
+	if found {
+		q.log.release(body)
+		q.chargeIndex()
 		if at >= q.begun {
 			q.waiting.Add(-1)
 		}
@@ -111,6 +125,7 @@ func (q *Queue) remove(at uint64) (size uint32, found bool) {
 
 func (q *Queue) begin(before uint64) {
 	if before > q.begun {
+		q.capture()
 		q.waiting.Add(-int64(q.entries.Count(q.begun, before, &q.log.scratch)))
 		q.begun = before
 	}
@@ -121,6 +136,7 @@ func (q *Queue) restore(block *index.Packed) bool {
 	if !ok {
 		return false
 	}
+	q.chargeIndex()
 	var length, bytes, waiting int64
 	block.Each(&q.log.scratch, func(at, _ uint64, size uint32) {
 		if length, bytes = length+1, bytes+int64(size); at >= q.begun {
@@ -143,12 +159,22 @@ func (q *Queue) firstFrom(from uint64) (first uint64, found bool) {
 	return first, found
 }
 
-func (q *Queue) attributesToChange() map[string][]byte {
+// setAttribute keeps the value, and with nil deletes the attribute.
+func (q *Queue) setAttribute(key string, value []byte) {
 	if q.attributesShared {
 		q.attributes, q.attributesShared = maps.Clone(q.attributes), false
 	}
 	if q.attributes == nil {
 		q.attributes = map[string][]byte{}
 	}
-	return q.attributes
+	if old, ok := q.attributes[key]; ok {
+		q.attributeSize -= int64(len(key) + len(old))
+	}
+	if value == nil {
+		delete(q.attributes, key)
+	} else {
+		q.attributes[strings.Clone(key)] = value
+		q.attributeSize += int64(len(key) + len(value))
+	}
+	q.chargeState()
 }

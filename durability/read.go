@@ -1,6 +1,7 @@
 package durability
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -27,6 +28,8 @@ type ReadOptions struct {
 	From, Before uint64
 	// MaxCount and MaxBytes bound the result. The first entry is returned whatever its size.
 	MaxCount, MaxBytes int
+	// MaxEntryBytes stops at an entry that is larger, even the first.
+	MaxEntryBytes int
 	// NowUnixMs and MaxAge tell Take which entries have expired. With NowUnixMs 0 none has.
 	NowUnixMs int64
 	MaxAge    time.Duration
@@ -48,11 +51,13 @@ type Taken struct {
 	Position Position
 	// Expired counts the entries that were removed instead of returned.
 	Expired int
+	// StoppedBytes is the size of the entry at Next, if MaxEntryBytes is why there are no Entries.
+	StoppedBytes int
 }
 
 // Take reads entries into into[:0] for delivery. It removes those that expired before
 // they began, and marks the others as begun: they stay until Remove, and neither
-// expire nor give way to DropOldest. It returns none only if there is none to return.
+// expire nor give way to DropOldest. It returns none only if the options leave none.
 func (q *Queue) Take(o ReadOptions, into []Entry) (Taken, error) {
 	taken := Taken{Entries: into[:0], Next: o.From}
 	for more := true; more && len(taken.Entries) == 0; o.From = taken.Next {
@@ -66,12 +71,26 @@ func (q *Queue) Take(o ReadOptions, into []Entry) (Taken, error) {
 		if count := len(taken.Entries); count > 0 {
 			tx.begin(q, taken.Entries[count-1].Index+1)
 		}
+		if !more && o.MaxEntryBytes > 0 {
+			taken.StoppedBytes = q.firstSizeAbove(&o)
+		}
 		durable := q.keep == KeepAll
 		if taken.Position = tx.Commit(); taken.Position == 0 && durable && len(taken.Entries) > 0 {
 			taken.Position = q.log.End() // an earlier call marked them, perhaps only just
 		}
 	}
 	return taken, nil
+}
+
+// firstSizeAbove is the size of the first entry of a read if that exceeds MaxEntryBytes, or else 0.
+func (q *Queue) firstSizeAbove(o *ReadOptions) (size int) {
+	q.entries.Walk(o.From, cmp.Or(o.Before, q.next.Load()), &q.log.scratch, func(e *index.Entry) bool {
+		if int(e.Size) > o.MaxEntryBytes {
+			size = int(e.Size)
+		}
+		return false
+	})
+	return size
 }
 
 func (tx *Tx) dropExpired(q *Queue, o *ReadOptions, entries []Entry) []Entry {
@@ -207,8 +226,13 @@ func (q *Queue) collect(o *ReadOptions, entries []Entry) (_ []Entry, missing mis
 		if bytes += int(e.Size); e.Seq >= unsyncedSeq || o.MaxBytes > 0 && bytes > o.MaxBytes && len(entries) > 0 {
 			return false
 		}
-		body := e.Body
-		if e.Seq != 0 {
+		if o.MaxEntryBytes > 0 && int(e.Size) > o.MaxEntryBytes {
+			return false
+		}
+		var body []byte
+		if e.Seq == 0 {
+			body = sharedBody(e.Body).body()
+		} else {
 			body = l.cache.get(e.Seq)
 		}
 		if body == nil {

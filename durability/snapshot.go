@@ -3,20 +3,21 @@ package durability
 import (
 	"cmp"
 	"maps"
+	"runtime"
 	"slices"
 
 	"holdfast/durability/internal/index"
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
-	"holdfast/router"
 )
 
 // snapshot is the state at one moment. It shares only immutable memory with the
-// live state, so it is cheap to take under the lock and safe to write outside it.
+// live state, so it is safe to write outside the lock.
 type snapshot struct {
 	nextSeq, nextQueueID uint64
 	queues               []queueSnapshot
-	retained             []*router.Message
+	retained             RetainedSnapshot
+	spare                []index.Packed // for the blocks of the queues still to be captured
 }
 
 type queueSnapshot struct {
@@ -29,21 +30,57 @@ type queueSnapshot struct {
 	blocks      []index.Packed
 }
 
-// snapshot needs the lock.
-func (l *Log) snapshot() *snapshot {
-	s := &snapshot{nextSeq: l.nextSeq, nextQueueID: l.nextQueueID, queues: make([]queueSnapshot, 0, len(l.byID))}
+// newSnapshot makes room for the queues outside the lock, as there may be a million.
+func (l *Log) newSnapshot() *snapshot {
+	l.mu.Lock()
+	queues := len(l.byID)
+	l.mu.Unlock()
+	return &snapshot{queues: make([]queueSnapshot, 0, queues+queues/16+16)}
+}
+
+// startSnapshot fixes the snapshot's moment. It needs the lock, and finishSnapshot must follow.
+// From here on a queue is captured before its first change.
+func (l *Log) startSnapshot(s *snapshot) {
+	s.nextSeq, s.nextQueueID = l.nextSeq, l.nextQueueID
 	if l.logsRetained() {
-		s.retained = slices.Clone(l.retained.values)
+		s.retained = l.tx.RetainedSnapshot()
+		s.retained.clockOffsetMs = 0 // the files hold the stored times
 	}
-	var blocks []index.Packed
+	l.cuts++
+	l.capturing = s
+}
+
+// finishSnapshot captures the queues that have not changed, and lets others have the lock in between.
+func (l *Log) finishSnapshot() {
+	const queuesPerSlice = 1024
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	visited := 0
 	for _, q := range l.byID {
-		if q.keep != KeepNothing || q.usedLog {
-			var queue queueSnapshot
-			queue, blocks = q.snapshot(blocks)
-			s.queues = append(s.queues, queue)
+		q.capture()
+		if visited++; visited%queuesPerSlice == 0 {
+			l.mu.Unlock()
+			runtime.Gosched()
+			l.mu.Lock()
 		}
 	}
-	return s
+	l.capturing = nil
+}
+
+// capture comes before every change to what a snapshot has of the queue.
+func (q *Queue) capture() {
+	if q.cuts != q.log.cuts {
+		q.addToSnapshot()
+	}
+}
+
+func (q *Queue) addToSnapshot() {
+	q.cuts = q.log.cuts
+	if s := q.log.capturing; !q.deleted && (q.keep != KeepNothing || q.usedLog) {
+		var queue queueSnapshot
+		queue, s.spare = q.snapshot(s.spare)
+		s.queues = append(s.queues, queue)
+	}
 }
 
 // snapshot takes the memory for the blocks from spare, and returns what is left of it.
@@ -56,6 +93,7 @@ func (q *Queue) snapshot(spare []index.Packed) (queueSnapshot, []index.Packed) {
 		}
 		s.blocks = q.entries.Snapshot(spare)
 		spare = s.blocks[len(s.blocks):]
+		q.chargeIndex()
 	}
 	return s, spare
 }
@@ -67,7 +105,7 @@ func (s *snapshot) records(add func(*record.Record)) {
 		s.queues[i].records(add)
 	}
 	r := record.Record{Kind: record.Retain}
-	for _, m := range s.retained {
+	for m := range s.retained.All("") {
 		r.Message = *m
 		add(&r)
 	}

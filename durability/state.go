@@ -1,12 +1,12 @@
 package durability
 
 import (
-	"bytes"
 	"errors"
 	"strings"
 
 	"holdfast/durability/internal/index"
 	"holdfast/durability/internal/record"
+	"holdfast/internal/api/memory"
 	"holdfast/router"
 )
 
@@ -26,10 +26,18 @@ type state struct {
 	corrections []correction // in order of Number
 	// clockOffsetMs is not logged. Retained values and the index hold stored times.
 	clockOffsetMs int64
+	memory        *memory.Budget
+	// cuts counts the snapshots, and capturing is the one that does not have every queue yet, or nil.
+	cuts      uint64
+	capturing *snapshot
 }
 
 func newState() state {
-	return state{byName: map[string]*Queue{}, byID: map[uint64]*Queue{}, nextSeq: 1, nextQueueID: 1}
+	budget := new(memory.Budget)
+	return state{
+		byName: map[string]*Queue{}, byID: map[uint64]*Queue{}, nextSeq: 1, nextQueueID: 1,
+		memory: budget, retained: retainedStore{memory: budget},
+	}
 }
 
 // apply makes the change that a record describes, in a Tx and in recovery alike.
@@ -88,7 +96,8 @@ func (s *state) applyQueue(r *record.Record) error {
 	if old := s.byName[r.Name]; old != nil { // its Drop was lost to damage
 		s.drop(old)
 	}
-	q := &Queue{log: s.owner, name: strings.Clone(r.Name), id: r.Queue, begun: r.Begun}
+	q := &Queue{log: s.owner, name: strings.Clone(r.Name), id: r.Queue, begun: r.Begun, cuts: s.cuts}
+	q.chargeState()
 	q.setKeep(Keep(r.Keep))
 	q.next.Store(max(1, r.Index))
 	s.byName[q.name], s.byID[q.id] = q, q
@@ -97,16 +106,17 @@ func (s *state) applyQueue(r *record.Record) error {
 }
 
 func (s *state) applyTo(q *Queue, r *record.Record) error {
+	q.capture()
 	switch r.Kind {
 	case record.Drop:
 		s.drop(q)
 	case record.Put:
-		q.attributesToChange()[strings.Clone(r.Name)] = bytes.Clone(r.Value)
+		q.setAttribute(r.Name, append([]byte{}, r.Value...))
 		if q.name == clockQueue {
 			return s.applyCorrection(r.Value)
 		}
 	case record.Delete:
-		if delete(q.attributesToChange(), r.Name); q.name == clockQueue {
+		if q.setAttribute(r.Name, nil); q.name == clockQueue {
 			s.forgetCorrection(r.Name)
 		}
 	case record.Remove:
@@ -133,7 +143,10 @@ func (s *state) applyTo(q *Queue, r *record.Record) error {
 func (s *state) drop(q *Queue) {
 	delete(s.byName, q.name)
 	delete(s.byID, q.id)
-	q.deleted, q.entries, q.attributes = true, index.List{}, nil
+	q.capture()
+	q.deleted, q.attributes, q.attributeSize = true, nil, 0
+	q.releaseEntries()
+	q.chargeState()
 	q.waiting.Store(0)
 	q.length.Store(0)
 	q.bytes.Store(0)
@@ -141,9 +154,7 @@ func (s *state) drop(q *Queue) {
 
 func (s *state) attributeBytes() (total int64) {
 	for _, q := range s.byID {
-		for key, value := range q.attributes {
-			total += int64(len(key) + len(value))
-		}
+		total += q.attributeSize
 	}
 	return total
 }

@@ -44,7 +44,7 @@ func (l *Log) Stats() Stats {
 	l.mu.Lock()
 	s := Stats{
 		Enabled: l.writer != nil, Full: l.full(), Appends: c.earlierAppends + l.growth.appends,
-		RetainedMessages: len(l.retained.values), RetainedBytes: l.retained.bytes,
+		RetainedMessages: l.retained.count(), RetainedBytes: l.retained.bytes,
 	}
 	l.mu.Unlock()
 	if w := l.writer; w != nil {

@@ -119,8 +119,8 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	if q.usedLog {
 		tx.log.growth.releasedBytes += record.Binary.StoredBytes(q.length.Load(), q.Bytes())
 	}
-	for key := range q.attributes {
-		tx.releaseAttribute(q, key)
+	if q.keep != KeepNothing {
+		tx.log.growth.shrunkBytes += q.attributeSize
 	}
 	tx.changeQueue(q, &record.Record{Kind: record.Drop})
 }
@@ -138,6 +138,7 @@ func (tx *Tx) SetKeep(q *Queue, keep Keep) {
 	if keep = l.possible(keep); keep == q.keep || q.deleted {
 		return
 	}
+	q.capture()
 	// To recovery this is one queue deleted and another created.
 	if q.keep != KeepNothing {
 		tx.write(&record.Record{Kind: record.Drop, Numbers: record.Numbers{Queue: q.id}})
@@ -148,6 +149,7 @@ func (tx *Tx) SetKeep(q *Queue, keep Keep) {
 	q.setKeep(keep)
 	if keep == KeepAll {
 		q.entries.MoveToLog(tx.logBody)
+		q.chargeIndex()
 	}
 	snapshot, _ := q.snapshot(nil)
 	if keep == KeepAll {
@@ -208,4 +210,17 @@ func (tx *Tx) endRemoval() {
 func (tx *Tx) DropOldest(q *Queue) bool {
 	oldest, found := q.firstFrom(q.begun)
 	return found && tx.Remove(q, oldest)
+}
+
+// DropNewest removes the newest entry, unless it has begun, and reports whether it did.
+func (tx *Tx) DropNewest(q *Queue) bool {
+	newest, found := q.entries.Last(&tx.log.scratch)
+	return found && newest >= q.begun && tx.Remove(q, newest)
+}
+
+// SkipTo leaves the indexes below next unused, for the caller to number other
+// things with. Nothing is logged, so after a restart it may have to be repeated.
+func (tx *Tx) SkipTo(q *Queue, next uint64) {
+	q.capture()
+	q.next.Store(max(q.next.Load(), next))
 }

@@ -27,6 +27,8 @@ type block struct {
 	slots  []slot
 	bodies [][]byte // parallel to slots, up to the last message that is only in memory
 	packed []byte
+	// tagBytes is the memory of tags, and countedBytes what the List has counted for the block.
+	tagBytes, countedBytes int
 }
 
 // A queue that keeps running empty would otherwise allocate a block per message.
@@ -35,7 +37,7 @@ var spareBlocks = sync.Pool{New: func() any { return new(block) }}
 func (b *block) end() uint64 { return b.first + uint64(b.count) }
 
 func (b *block) recycle() {
-	*b = block{tags: b.tags, slots: b.slots[:0], bodies: b.bodies[:0]}
+	*b = block{tags: b.tags, tagBytes: b.tagBytes, slots: b.slots[:0], bodies: b.bodies[:0]}
 	spareBlocks.Put(b)
 }
 
@@ -45,8 +47,19 @@ func (b *block) tagNumber(tag string) uint16 {
 			return uint16(i + 1)
 		}
 	}
-	b.tags = append(b.tags, strings.Clone(tag))
+	b.addTag(tag)
 	return uint16(len(b.tags))
+}
+
+func (b *block) addTag(tag string) {
+	b.tags = append(b.tags, strings.Clone(tag))
+	b.tagBytes += 32 + len(tag)
+}
+
+// bytes is the block's memory, without that of its messages.
+func (b *block) bytes() int {
+	const blockBytes, slotBytes, bodyBytes = 176, 16, 24
+	return blockBytes + cap(b.slots)*slotBytes + cap(b.bodies)*bodyBytes + cap(b.packed) + b.tagBytes
 }
 
 // open readies the block for a change.

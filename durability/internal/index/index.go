@@ -46,7 +46,19 @@ func (e *Earliest) Include(other Earliest) {
 }
 
 // List is the entries of a queue, in order of index. The zero value is empty.
-type List struct{ blocks []*block }
+type List struct {
+	blocks []*block
+	bytes  int64 // the sum of their countedBytes
+}
+
+// Bytes is the list's memory, without that of its messages.
+func (l *List) Bytes() int64 { return l.bytes }
+
+// recount follows any change to a block.
+func (l *List) recount(b *block) {
+	bytes := b.bytes()
+	l.bytes, b.countedBytes = l.bytes+int64(bytes-b.countedBytes), bytes
+}
 
 // Scratch is working memory for Walk.
 type Scratch struct {
@@ -65,6 +77,7 @@ func (l *List) Push(e *Entry, times Earliest) {
 	b.count++
 	b.live++
 	b.Include(times)
+	l.recount(b)
 }
 
 func (l *List) tailFor(e *Entry) *block {
@@ -76,12 +89,13 @@ func (l *List) tailFor(e *Entry) *block {
 		}
 		if n > 2 {
 			spare = tail.close()
+			l.recount(tail)
 		}
 	}
 	b := spareBlocks.Get().(*block)
 	b.first, b.Earliest = e.Index, Never
 	if len(b.tags) != 1 || b.tags[0] != e.Tag {
-		b.tags = nil // another queue's tags must not reach this one's checkpoint
+		b.tags, b.tagBytes = nil, 0 // another queue's tags must not reach this one's checkpoint
 	}
 	if cap(spare) > cap(b.slots) {
 		b.slots = spare
@@ -98,30 +112,34 @@ func (l *List) search(index uint64) int {
 	return sort.Search(len(l.blocks), func(i int) bool { return index < l.blocks[i].end() })
 }
 
-// Remove takes an entry out, if it is there.
-func (l *List) Remove(index uint64) (size uint32, found bool) {
+// Remove takes an entry out, if it is there, and returns its Size and Body.
+func (l *List) Remove(index uint64) (size uint32, body []byte, found bool) {
 	at := l.search(index)
 	if at == len(l.blocks) || index < l.blocks[at].first {
-		return 0, false
+		return 0, nil, false
 	}
 	b := l.blocks[at]
-	b.open()
+	if b.packed != nil {
+		b.open()
+		l.recount(b)
+	}
 	place := int(index - b.first)
 	removed := b.slots[place]
 	if removed.tag == 0 {
-		return 0, false
+		return 0, nil, false
 	}
 	b.slots[place] = slot{}
 	if place < len(b.bodies) {
-		b.bodies[place] = nil
+		body, b.bodies[place] = b.bodies[place], nil
 	}
 	if b.live--; b.live == 0 {
 		l.dropBlock(at)
 	}
-	return removed.size, true
+	return removed.size, body, true
 }
 
 func (l *List) dropBlock(at int) {
+	l.bytes -= int64(l.blocks[at].countedBytes)
 	l.blocks[at].recycle()
 	if at == 0 && len(l.blocks) > 16 {
 		l.blocks[0], l.blocks = nil, l.blocks[1:]
@@ -149,6 +167,31 @@ func (l *List) Walk(from, before uint64, scratch *Scratch, yield func(*Entry) bo
 				scratch.entry.Body = b.bodies[place]
 			}
 			if !yield(&scratch.entry) {
+				return
+			}
+		}
+	}
+}
+
+// Last returns the highest index.
+func (l *List) Last(scratch *Scratch) (index uint64, found bool) {
+	if len(l.blocks) == 0 {
+		return 0, false
+	}
+	b := l.blocks[len(l.blocks)-1]
+	slots := b.read(&scratch.slots)
+	place := len(slots) - 1
+	for slots[place].tag == 0 { // no block is empty
+		place--
+	}
+	return b.first + uint64(place), true
+}
+
+// Bodies yields the Body of each entry that has one.
+func (l *List) Bodies(yield func([]byte) bool) {
+	for _, b := range l.blocks {
+		for _, body := range b.bodies {
+			if body != nil && !yield(body) {
 				return
 			}
 		}
@@ -204,5 +247,6 @@ func (l *List) MoveToLog(store func(body []byte) uint64) {
 			}
 		}
 		b.bodies = nil
+		l.recount(b)
 	}
 }

@@ -33,8 +33,8 @@ func TestAListBehavesLikeASlice(t *testing.T) {
 			from := random.IntN(len(want)+1) * random.IntN(2)
 			before := min(len(want), from+random.IntN(200))
 			for _, e := range want[from:before] {
-				size, found := list.Remove(e.Index)
-				if _, twice := list.Remove(e.Index); size != e.Size || !found || twice {
+				size, _, found := list.Remove(e.Index)
+				if _, _, twice := list.Remove(e.Index); size != e.Size || !found || twice {
 					t.Fatalf("seed %d: removing %d", seed, e.Index)
 				}
 			}
@@ -92,7 +92,7 @@ func FuzzRestore(f *testing.F) {
 			return
 		}
 		for _, e := range entriesOf(&list, 0, math.MaxUint64) {
-			if _, found := list.Remove(e.Index); !found || e.Seq == 0 {
+			if _, _, found := list.Remove(e.Index); !found || e.Seq == 0 {
 				t.Fatalf("entry %+v", e)
 			}
 		}

@@ -1,9 +1,6 @@
 package index
 
-import (
-	"slices"
-	"strings"
-)
+import "slices"
 
 // Packed is a block as checkpoints store it. It is immutable, and leaves out
 // the entries that are only in memory.
@@ -22,6 +19,7 @@ func (l *List) Snapshot(into []Packed) []Packed {
 		if at > 0 && at < len(l.blocks)-1 {
 			b.close()
 		}
+		l.recount(b)
 	}
 	return into
 }
@@ -51,10 +49,11 @@ func (l *List) Restore(p *Packed, scratch *Scratch) (end uint64, ok bool) {
 		}
 	}
 	for _, tag := range p.Tags {
-		b.tags = append(b.tags, strings.Clone(tag))
+		b.addTag(tag)
 	}
 	if b.live > 0 {
 		l.blocks = append(l.blocks, b)
+		l.recount(b)
 	}
 	return b.end(), true
 }

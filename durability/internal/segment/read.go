@@ -13,6 +13,9 @@ import (
 // markEveryBytes bounds how far a read scans before it reaches its first message.
 const markEveryBytes = 16 << 10
 
+// maxReaders bounds the file descriptors and buffers that reads hold, however many queues are behind.
+const maxReaders = 8
+
 // mark is where a message starts in its file.
 type mark struct {
 	seq    uint64
@@ -28,6 +31,8 @@ type Want struct {
 
 // Read fetches written messages, given in order of Seq.
 func (s *Store) Read(wants []Want) error {
+	s.readers <- struct{}{}
+	defer func() { <-s.readers }()
 	bytes := 0
 	for _, want := range wants {
 		bytes += int(want.Size) + record.BodyOverheadBytes

@@ -68,6 +68,7 @@ type Store struct {
 	codec    record.Codec
 	budget   *space.Budget
 	onDamage func(Damage)
+	readers  chan struct{} // one token for each Read under way
 
 	// replacing keeps a reader from opening a new file by an old Segment.
 	replacing sync.RWMutex
@@ -81,7 +82,7 @@ type Store struct {
 // NewStore takes over the segments of a layout. onDamage hears once of each
 // damaged stretch that reading meets.
 func NewStore(dir vfs.Dir, layout *Layout, codec record.Codec, budget *space.Budget, onDamage func(Damage)) *Store {
-	s := &Store{dir: dir, codec: codec, budget: budget, onDamage: onDamage, marked: layout.marked}
+	s := &Store{dir: dir, codec: codec, budget: budget, onDamage: onDamage, marked: layout.marked, readers: make(chan struct{}, maxReaders)}
 	for _, file := range slices.Concat(layout.Old, layout.Tail) {
 		segment := &Segment{Number: file.Number, Through: file.through, FirstSeq: file.firstSeq, Codec: file.Codec}
 		segment.bytes.Store(file.Bytes)

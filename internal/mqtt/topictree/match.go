@@ -1,6 +1,9 @@
 package topictree
 
-import "strings"
+import (
+	"math"
+	"strings"
+)
 
 // Filters holds a value per topic filter. Strip any $share prefix first.
 type Filters[V comparable] struct{ tree[V] }
@@ -39,17 +42,25 @@ type Topics[V comparable] struct{ tree[V] }
 // Match yields the value of each topic that the filter matches, in no
 // particular order, until yield returns false.
 func (t *Topics[V]) Match(filter string, yield func(V) bool) {
-	t.root.matchFilter(filter, true, yield)
+	t.MatchWithin(filter, new(math.MaxInt), yield)
 }
 
-func (n *node[V]) matchFilter(filter string, atRoot bool, yield func(V) bool) bool {
+// MatchWithin is Match that takes one from steps for each level that it looks at.
+// It reports false if they ran out, or if yield stopped it.
+func (t *Topics[V]) MatchWithin(filter string, steps *int, yield func(V) bool) bool {
+	return t.root.matchFilter(filter, true, steps, yield)
+}
+
+func (n *node[V]) matchFilter(filter string, atRoot bool, steps *int, yield func(V) bool) bool {
 	level, rest, more := strings.Cut(filter, "/")
 	descend := func(child *node[V]) bool {
-		switch {
+		switch *steps--; {
+		case *steps < 0:
+			return false
 		case level == "#":
-			return child.walk(yield)
+			return child.matchFilter(level, false, steps, yield)
 		case more:
-			return child.matchFilter(rest, false, yield)
+			return child.matchFilter(rest, false, steps, yield)
 		}
 		return child.visit(yield)
 	}

@@ -21,6 +21,18 @@ func (n *node[V]) child(level string) *node[V] {
 	return n.others[level]
 }
 
+// The memory of a node, of a map with few children, and of each child in a map.
+const nodeBytes, mapBytes, mapEntryBytes = 48, 256, 48
+
+// bytes is the memory that the node and its map take, without its children.
+func (n *node[V]) bytes() int64 {
+	bytes := nodeBytes + (len(n.level)+len(n.level)/16+7)&^7
+	if n.others != nil {
+		bytes += max(mapBytes, len(n.others)*mapEntryBytes)
+	}
+	return int64(bytes)
+}
+
 func (n *node[V]) addChild(level string) *node[V] {
 	child := &node[V]{level: strings.Clone(level)}
 	switch {
@@ -59,9 +71,13 @@ func (n *node[V]) eachChild(step func(*node[V]) bool) bool {
 
 // tree is a map from slash-separated paths, with a node per level.
 type tree[V comparable] struct {
-	root node[V]
-	size int
+	root  node[V]
+	size  int
+	bytes int64
 }
+
+// Bytes is about the memory of the tree, for values of one word.
+func (t *tree[V]) Bytes() int64 { return t.bytes }
 
 // Len is the number of stored values.
 func (t *tree[V]) Len() int { return t.size }
@@ -83,7 +99,9 @@ func (t *tree[V]) Set(path string, value V) {
 	for level := range strings.SplitSeq(path, "/") {
 		child := n.child(level)
 		if child == nil {
+			t.bytes -= n.bytes()
 			child = n.addChild(level)
+			t.bytes += n.bytes() + child.bytes()
 		}
 		n = child
 	}
@@ -95,27 +113,29 @@ func (t *tree[V]) Set(path string, value V) {
 
 // Delete removes the value under exactly this path, and reports whether there was one.
 func (t *tree[V]) Delete(path string) bool {
-	found := t.root.delete(path)
+	found := t.root.delete(path, &t.bytes)
 	if found {
 		t.size--
 	}
 	return found
 }
 
-func (n *node[V]) delete(path string) (found bool) {
+func (n *node[V]) delete(path string, bytes *int64) (found bool) {
 	level, rest, more := strings.Cut(path, "/")
 	child := n.child(level)
 	switch {
 	case child == nil:
 		return false
 	case more:
-		found = child.delete(rest)
+		found = child.delete(rest, bytes)
 	default:
 		var zero V
 		found, child.value, child.filled = child.filled, zero, false
 	}
 	if child.isEmpty() {
+		*bytes -= n.bytes() + child.bytes()
 		n.removeChild(child)
+		*bytes += n.bytes()
 	}
 	return found
 }
