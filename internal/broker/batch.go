@@ -27,6 +27,8 @@ type Batch struct {
 	tx        *durability.Tx
 	began     time.Time
 	nowUnixMs int64
+	steps     int                 // of work since the last look at the clock
+	earlier   durability.Position // of the slices that it has already committed
 
 	touched []*conn // those that may have something new to send
 
@@ -59,7 +61,8 @@ func (b *Batch) Commit() durability.Position {
 
 // commit unlocks, and appends to claimed each connection whose writer the caller must now run.
 func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
-	position := b.tx.Commit()
+	position := max(b.tx.Commit(), b.earlier)
+	b.earlier, b.steps = 0, 0
 	for _, c := range b.touched {
 		c.touched = false
 		c.writer.tieReplies(position)

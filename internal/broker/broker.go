@@ -25,6 +25,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"holdfast/durability"
+	"holdfast/internal/api/memory"
 	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
@@ -63,6 +64,9 @@ type Broker struct {
 	tracer  *trace.Tracer
 	history history
 	started time.Time
+	memory  *memory.Budget
+	// sliceTime is that constant, except in tests whose clock stands still.
+	sliceTime time.Duration
 
 	willGrace time.Duration // 0 outside a cluster
 
@@ -94,6 +98,8 @@ func New(o Options) (*Broker, error) {
 	b := &Broker{
 		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger, tracer: o.Tracer,
 		started:    time.Now(),
+		memory:     o.Log.Memory(),
+		sliceTime:  sliceTime,
 		willGrace:  o.WillGrace,
 		statistics: time.NewTicker(time.Hour),
 		stopped:    make(chan struct{}),
