@@ -24,6 +24,8 @@ type peer struct {
 	publishTo, subscribeOn string
 	version                mqtt.Version
 	pid                    int
+	// otherPIDs are the rest of a cluster. Their processor time counts too.
+	otherPIDs []int
 	// settle, if set, waits for work that a run has left behind. Its time counts.
 	settle func()
 }
@@ -86,10 +88,12 @@ func mosquittoBridge(t testing.TB, direction string) *peer {
 // cpuTime is the processor time that the peer has used, on Linux.
 func (p *peer) cpuTime(t testing.TB) (used time.Duration) {
 	const tick = 10 * time.Millisecond
-	stat := procFile(t, p.pid, "stat")
-	for _, field := range strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[11:13] {
-		ticks, _ := strconv.Atoi(field)
-		used += time.Duration(ticks) * tick
+	for _, pid := range append([]int{p.pid}, p.otherPIDs...) {
+		stat := procFile(t, pid, "stat")
+		for _, field := range strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[11:13] {
+			ticks, _ := strconv.Atoi(field)
+			used += time.Duration(ticks) * tick
+		}
 	}
 	return used
 }
