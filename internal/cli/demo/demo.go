@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"holdfast/runtime"
 )
@@ -34,7 +35,9 @@ broker:
     - address: %s
 durability:
   fsync_policy: always
+`
 
+const bridgeRoutes = `
 sessions:
   - name: cloud
     url: mqtt://%s
@@ -60,36 +63,23 @@ archive:
 `
 
 // Run runs the demo in a temporary folder until ctx ends.
-func Run(ctx context.Context, out, logOutput io.Writer) (err error) {
-	dir, err := os.MkdirTemp("", "holdfast-demo-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
+func Run(ctx context.Context, out, logOutput io.Writer) error {
+	return withUpstream(ctx, logOutput, func(dir, cloud string) (err error) {
+		configFile := filepath.Join(dir, "holdfast.yaml")
+		bridge, err := start(ctx, configFile, logOutput, func() string {
+			return fmt.Sprintf(bridgeConfig+bridgeRoutes, usualOrFree("9883"), usualOrFree("1883"), cloud)
+		})
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, bridge.Stop()) }()
+		local := bridge.BrokerAddresses()[0]
 
-	upstream, err := start(ctx, filepath.Join(dir, "cloud.yaml"), logOutput, func() string {
-		return fmt.Sprintf(upstreamConfig, usualOrFree("1884"))
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, upstream.Stop()) }()
-	cloud, configFile := upstream.BrokerAddresses()[0], filepath.Join(dir, "holdfast.yaml")
-
-	bridge, err := start(ctx, configFile, logOutput, func() string {
-		return fmt.Sprintf(bridgeConfig, usualOrFree("9883"), usualOrFree("1883"), cloud)
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, bridge.Stop()) }()
-	local := bridge.BrokerAddresses()[0]
-
-	token, err := os.ReadFile(filepath.Join(dir, "data", "admin.token"))
-	if err != nil {
-		return err
-	}
-	_, _ = fmt.Fprintf(out, `Holdfast demo: Ctrl-C stops it and deletes its folder.
+		token, err := os.ReadFile(filepath.Join(dir, "data", "admin.token"))
+		if err != nil {
+			return err
+		}
+		_, _ = fmt.Fprintf(out, `Holdfast demo: Ctrl-C stops it and deletes its folder.
 
   Local broker  mqtt://%s
   Upstream      mqtt://%s
@@ -99,7 +89,31 @@ func Run(ctx context.Context, out, logOutput io.Writer) (err error) {
 
 `, local, cloud, bridge.AdminAddress(), strings.TrimSpace(string(token)), configFile)
 
-	return runTraffic(ctx, cloud, local, func() bool { return bridge.Level() == "full" }, out)
+		awaitFull(ctx, bridge)
+		return runTraffic(ctx, cloud, []string{local}, &lockedWriter{to: out})
+	})
+}
+
+// withUpstream gives run a temporary folder, and the address of a broker that plays the cloud.
+func withUpstream(ctx context.Context, logOutput io.Writer, run func(dir, cloud string) error) error {
+	dir, err := os.MkdirTemp("", "holdfast-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	upstream, err := start(ctx, filepath.Join(dir, "cloud.yaml"), logOutput, func() string {
+		return fmt.Sprintf(upstreamConfig, usualOrFree("1884"))
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(run(dir, upstream.BrokerAddresses()[0]), upstream.Stop())
+}
+
+func awaitFull(ctx context.Context, node *runtime.Runtime) {
+	for ctx.Err() == nil && node.Level() != "full" {
+		pause(ctx, 10*time.Millisecond)
+	}
 }
 
 // start tries again if it fails, since another program can take a port after it was found free.

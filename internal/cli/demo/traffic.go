@@ -16,45 +16,32 @@ import (
 	"holdfast/internal/cli"
 )
 
-const samplePause = 500 * time.Millisecond
+const samplePause, redialPause = 500 * time.Millisecond, 100 * time.Millisecond
 
-// runTraffic plays an application at the upstream and a machine at the local broker.
-func runTraffic(ctx context.Context, cloud, local string, bridged func() bool, out io.Writer) error {
-	var printing sync.Mutex
+// runTraffic plays an application at the upstream, and a machine at whichever local broker answers.
+func runTraffic(ctx context.Context, cloud string, local []string, out io.Writer) error {
 	show := func(direction string) func(*paho.Publish) {
 		return func(message *paho.Publish) {
-			printing.Lock()
-			defer printing.Unlock()
 			_, _ = fmt.Fprintf(out, "%s  %s  %-34s %s\n", time.Now().Format(time.TimeOnly), direction,
 				cli.Escape(message.Topic), cli.Escape(fmt.Sprintf("%.200s", message.Payload)))
 		}
 	}
-	application, err := subscriber(ctx, cloud, "demo-application", "site1/#", show("local -> cloud"))
-	if err != nil {
-		return err
+	application := &device{id: "demo-application", addresses: []string{cloud}, filter: "site1/#", show: show("local -> cloud")}
+	machine := &device{id: "demo-machine", addresses: local, filter: "plant/#", show: show("cloud -> local")}
+	for _, d := range []*device{application, machine} {
+		defer d.disconnect()
+		if err := d.connect(ctx); err != nil && ctx.Err() == nil {
+			return err
+		}
 	}
-	defer func() { _ = application.Disconnect(&paho.Disconnect{}) }()
-	machine, err := subscriber(ctx, local, "demo-machine", "plant/#", show("cloud -> local"))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = machine.Disconnect(&paho.Disconnect{}) }()
-
-	for !bridged() && ctx.Err() == nil {
-		time.Sleep(10 * time.Millisecond)
-	}
-	for sample := 0; ctx.Err() == nil; sample++ {
-		sender, message := machine, telemetry(sample)
+	for sample, readings := 0, 0; ctx.Err() == nil; sample++ {
 		if sample%3 == 0 {
-			sender, message = application, command(sample)
+			application.publish(ctx, command(sample))
+		} else {
+			readings++
+			machine.publish(ctx, telemetry(readings))
 		}
-		if _, err := sender.Publish(ctx, message); err != nil && ctx.Err() == nil {
-			_, _ = fmt.Fprintf(out, "could not publish %s: %v\n", message.Topic, err)
-		}
-		select {
-		case <-time.After(samplePause):
-		case <-ctx.Done():
-		}
+		pause(ctx, samplePause)
 	}
 	return nil
 }
@@ -63,30 +50,97 @@ func command(sample int) *paho.Publish {
 	return &paho.Publish{Topic: "site1/cmd/press/speed", QoS: 1, Payload: fmt.Appendf(nil, `{"rpm":%d}`, 1200+50*(sample%7))}
 }
 
-func telemetry(sample int) *paho.Publish {
-	celsius := 62 + 4*math.Sin(float64(sample)/5)
-	return &paho.Publish{Topic: "plant/telemetry/press/temperature", QoS: 1, Retain: true, Payload: fmt.Appendf(nil, `{"celsius":%.1f}`, celsius)}
+func telemetry(reading int) *paho.Publish {
+	celsius := 62 + 4*math.Sin(float64(reading)/3)
+	return &paho.Publish{Topic: "plant/telemetry/press/temperature", QoS: 1, Retain: true, Payload: fmt.Appendf(nil, `{"reading":%d,"celsius":%.1f}`, reading, celsius)}
 }
 
-// subscriber returns a client that shows what others publish under the filter.
-func subscriber(ctx context.Context, address, clientID, filter string, show func(*paho.Publish)) (*paho.Client, error) {
+// device keeps a session, and shows what others publish under its filter.
+type device struct {
+	id, filter string
+	addresses  []string
+	show       func(*paho.Publish)
+
+	turn   int
+	client *paho.Client // nil while it is not connected
+}
+
+// publish tries one address after another until the message is acknowledged.
+func (d *device) publish(ctx context.Context, message *paho.Publish) {
+	for ctx.Err() == nil && (d.client == nil || !d.try(ctx, message)) {
+		if d.disconnect(); d.connect(ctx) != nil {
+			pause(ctx, redialPause)
+		}
+	}
+}
+
+// try is false if the connection ended without an answer. Paho itself would wait for the session to resume.
+func (d *device) try(ctx context.Context, message *paho.Publish) bool {
+	connected, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func(ended <-chan struct{}) {
+		select {
+		case <-ended:
+			cancel()
+		case <-connected.Done():
+		}
+	}(d.client.Done())
+	answer, _ := d.client.Publish(connected, message)
+	return answer != nil
+}
+
+func (d *device) connect(ctx context.Context) error {
+	address := d.addresses[d.turn%len(d.addresses)]
+	d.turn++
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	client := paho.NewClient(paho.ClientConfig{
 		Conn: packets.NewThreadSafeConn(conn),
 		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(received paho.PublishReceived) (bool, error) {
-			show(received.Packet)
+			d.show(received.Packet)
 			return true, nil
 		}},
 	})
-	if _, err := client.Connect(ctx, &paho.Connect{ClientID: clientID, CleanStart: true, KeepAlive: 30}); err != nil {
-		return nil, fmt.Errorf("connect the sample client to %s: %w", address, err)
+	connack, err := client.Connect(ctx, &paho.Connect{
+		ClientID: d.id, KeepAlive: 30, Properties: &paho.ConnectProperties{SessionExpiryInterval: new(uint32(3600))},
+	})
+	if err == nil && !connack.SessionPresent {
+		_, err = client.Subscribe(ctx, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: d.filter, QoS: 1, NoLocal: true}}})
 	}
-	subscription := paho.SubscribeOptions{Topic: filter, QoS: 1, NoLocal: true}
-	if _, err := client.Subscribe(ctx, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{subscription}}); err != nil {
-		return nil, errors.Join(fmt.Errorf("subscribe the sample client on %s: %w", address, err), conn.Close())
+	if err != nil {
+		return errors.Join(fmt.Errorf("connect the sample client to %s: %w", address, err), conn.Close())
 	}
-	return client, nil
+	d.client = client
+	return nil
+}
+
+func (d *device) disconnect() {
+	if d.client != nil {
+		_ = d.client.Disconnect(&paho.Disconnect{})
+		d.client = nil
+	}
+}
+
+// pause is false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// lockedWriter lets several goroutines print whole lines.
+type lockedWriter struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (w *lockedWriter) Write(line []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.to.Write(line)
 }
