@@ -24,6 +24,8 @@ type Letter struct {
 	Route router.Route
 	// Message is as it was before the route's rewrite.
 	Message router.Message
+	// WasRetained is set if Message has lost its retain flag, because it has set the retained value already.
+	WasRetained bool
 }
 
 // A letter is stored as its message, with its version as the tag, and a
@@ -51,6 +53,7 @@ type letterHeader struct {
 	Filter       string `json:"filter,omitempty"`
 	Topic        string `json:"topic,omitempty"`
 	ExactlyOnce  bool   `json:"exactly_once,omitempty"`
+	WasRetained  bool   `json:"was_retained,omitempty"`
 }
 
 func (l *Letter) version() string {
@@ -64,8 +67,8 @@ func encodeLetter(letter *Letter) router.Message {
 	route := letter.Route
 	header := letterHeader{
 		Reason: letter.Reason, Detail: letter.Detail[:min(len(letter.Detail), maxDetailBytes)],
-		ParkedUnixMs: letter.ParkedAt.UnixMilli(),
-		Route:        route.Name, From: route.From, To: route.To, QoS: route.QoS,
+		ParkedUnixMs: letter.ParkedAt.UnixMilli(), WasRetained: letter.WasRetained,
+		Route: route.Name, From: route.From, To: route.To, QoS: route.QoS,
 		StripPrefix: route.StripPrefix, AddPrefix: route.AddPrefix, ExactlyOnce: route.ExactlyOnce,
 	}
 	if route.Topic != "" {
@@ -96,7 +99,7 @@ func decodeLetter(idPrefix string, entry *durability.Entry) (Letter, error) {
 			StripPrefix: header.StripPrefix, AddPrefix: header.AddPrefix,
 			Filter: header.Filter, Topic: header.Topic, ExactlyOnce: header.ExactlyOnce,
 		},
-		Message: entry.Message,
+		Message: entry.Message, WasRetained: header.WasRetained,
 	}
 	letter.Message.Properties = entry.Message.Properties[len(prefix):]
 	return letter, nil

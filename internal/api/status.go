@@ -128,6 +128,10 @@ type RouteStatus struct {
 	Queued           int     `json:"queued"`
 	QueuedBytes      int64   `json:"queued_bytes"`
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	// Excluded counts the messages that exclude left out, since start.
+	Excluded uint64 `json:"excluded"`
+	// RetainedPending is the number of topics whose latest retained value the destination has yet to confirm.
+	RetainedPending int `json:"retained_pending"`
 	// Removed marks a route that the config no longer has, but whose queue still drains.
 	Removed bool `json:"removed,omitempty"`
 }

@@ -8,7 +8,7 @@ import (
 	"holdfast/router"
 )
 
-// Gate sees every client publish and will, and plans and applies those
+// Gate sees every client publish, will and $SYS message, and plans and applies those
 // that may enter. An error refuses the publish. The message's bytes are valid
 // only during the call; the gate may change its fields.
 type Gate interface {
@@ -18,7 +18,7 @@ type Gate interface {
 type openGate struct{}
 
 func (openGate) Enter(b *Batch, from Publisher, m *router.Message) (bool, error) {
-	return b.publish(from, m, m.Retain)
+	return b.publish(from, m, m.Retain && !from.System)
 }
 
 // Batch is exclusive access to the broker and the log, from Begin to Commit.
@@ -33,8 +33,9 @@ type Batch struct {
 	touched []*conn // those that may have something new to send
 
 	// Scratch space for one message.
-	message router.Message
-	plan    Plan
+	message  router.Message
+	plan     Plan
+	mustSync bool
 }
 
 // Begin takes the broker's lock, then the log's. Never call it inside a Tx.
@@ -48,6 +49,9 @@ func (b *Broker) Begin() *Batch {
 
 // Tx is the log transaction that Commit ends.
 func (b *Batch) Tx() *durability.Tx { return b.tx }
+
+// RequireSync makes the acknowledgement of the publish that is entering wait for a sync, whatever the policy.
+func (b *Batch) RequireSync() { b.mustSync = true }
 
 // Commit unlocks, and starts sending to the clients that got messages.
 func (b *Batch) Commit() durability.Position {
@@ -89,7 +93,7 @@ func (b *Batch) touch(c *conn) {
 
 // enter passes a client's own message through the gate.
 func (b *Batch) enter(from Publisher, m router.Message) (heard bool, err error) {
-	b.message = m
+	b.message, b.mustSync = m, false
 	return b.broker.gate.Enter(b, from, &b.message)
 }
 

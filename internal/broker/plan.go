@@ -21,6 +21,8 @@ type Publisher struct {
 	Resent bool
 	// Will is set for a will. It cannot be sent again, so no subscriber's queue may refuse it.
 	Will bool
+	// System is set for the broker's own $SYS messages, whose retained values stay out of the log.
+	System bool
 
 	session *session
 }
@@ -193,7 +195,7 @@ func (p *Plan) hasRoom(limits *settings, s *session, size int) bool {
 
 // Plan adds m to p as a new form, and returns that form's index. It changes nothing else.
 func (b *Batch) Plan(p *Plan, from Publisher, m *router.Message) (form int) {
-	b.planForm(p, from, m, m.Retain)
+	b.planForm(p, from, m, m.Retain && !from.System)
 	return len(p.Forms) - 1
 }
 

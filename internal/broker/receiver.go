@@ -39,7 +39,7 @@ func (rc *receiver) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
 		fresh.checksum = contentChecksum(p)
 	}
 	if earlier, known := s.received[p.PacketID]; known && (p.Dup || earlier.isRepeatedBy(fresh)) { // [MQTT-4.3.3-10]
-		c.writer.reply(batch, afterAll, mqtt.Ack{Type: mqtt.PUBREC, PacketID: p.PacketID}.Append(c.writer.buffer(), c.version))
+		c.writer.reply(batch, afterSync, mqtt.Ack{Type: mqtt.PUBREC, PacketID: p.PacketID}.Append(c.writer.buffer(), c.version))
 		return nil
 	}
 	if c.version == mqtt.V5 && rc.unreleased >= receiveMaximum {
@@ -125,7 +125,11 @@ func (rc *receiver) answer(batch *Batch, p *mqtt.Publish, v outcome) error {
 	if v.detail != "" && c.wantsProblemInfo { // [MQTT-3.1.2-29]
 		ack.ReasonString = c.reasonString(v.detail)
 	}
-	c.writer.reply(batch, afterCommit, ack.Append(c.writer.buffer(), c.version))
+	wait := afterCommit
+	if batch.mustSync {
+		wait = afterSync
+	}
+	c.writer.reply(batch, wait, ack.Append(c.writer.buffer(), c.version))
 	return nil
 }
 

@@ -31,6 +31,11 @@ func (s *session) queueRetained(batch *Batch, m *router.Message, t tag) bool {
 	return f.Deliveries[0].Fate == Enqueue && batch.Apply(f, m, nil) == nil
 }
 
+// Retained yields the retained messages that a filter matches. Their bytes must not be changed.
+func (b *Batch) Retained(filter string, yield func(*router.Message)) {
+	b.broker.retained.each(b, filter, yield)
+}
+
 // each yields the retained messages that match and have not expired, the broker's own too.
 func (r *retainedMessages) each(batch *Batch, filter string, yield func(*router.Message)) {
 	batch.tx.Retained(filter, func(m *router.Message) bool {
