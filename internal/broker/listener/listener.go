@@ -142,7 +142,7 @@ func PeerName(conn net.Conn) string {
 // says goodbye on TLS and WebSocket, can block for seconds.
 func Abort(conn net.Conn) {
 	conn = belowWebSocket(conn)
-	if secure, ok := conn.(*tls.Conn); ok {
+	if secure, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		conn = secure.NetConn()
 	}
 	_ = conn.Close()
