@@ -55,6 +55,9 @@ type Route struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	Survives
+	// StoresQoS0 says that the verdicts hold for QoS 0 too.
+	StoresQoS0  bool `json:"stores_qos0"`
+	ExactlyOnce bool `json:"exactly_once"`
 	// Weakest is the setting of the first weakness, or empty.
 	Weakest string `json:"weakest"`
 	// Weaknesses has the most harmful first.
@@ -81,6 +84,7 @@ func Analyze(c *config.Config) Report {
 
 func analyzeRoute(c *config.Config, r config.Route) Route {
 	route := Route{Name: r.Name, From: r.From, To: r.To, Survives: Survives{Yes, Yes, Yes}, Weaknesses: weaknesses(c, r)}
+	route.StoresQoS0, route.ExactlyOnce = r.MinQoS > 0, r.ExactlyOnce
 	slices.SortStableFunc(route.Weaknesses, func(a, b Weakness) int { return b.survives.harm() - a.survives.harm() })
 	for _, w := range route.Weaknesses {
 		route.Outage = worse(route.Outage, w.survives.Outage)

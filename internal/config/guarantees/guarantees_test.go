@@ -36,6 +36,8 @@ func TestVerdicts(t *testing.T) {
 		{"", "", in, "{yes yes yes} "},
 		{"", "", across, "{yes yes yes} "},
 		{"", "", out, "{yes yes partly} durability.fsync_policy: interval"},
+		{"", "", out + ", exactly_once: true", "{yes yes yes} "},
+		{"", "ack_after: write", in + ", exactly_once: true", "{yes yes yes} "},
 		{always, "", out, "{yes yes yes} "},
 		{always, "mode: ephemeral", out, "{yes yes yes} "},
 		{"", "", out + ", qos: 0", "{no no no} qos: 0"},
@@ -80,6 +82,8 @@ func TestWarnings(t *testing.T) {
 		{"", "mode: exclusive", []string{in}, "on_no_subscriber: dead_letter"},
 		{"", "mode: exclusive", []string{in + ", on_no_subscriber: dead_letter", across}, ""},
 		{"broker: {listeners: [{address: ':1883'}]}", "", nil, "admits nobody"},
+		{"", "", []string{"from: local, to: a, filter: $SYS/#"}, "under $SYS"},
+		{"", "", []string{"from: local, to: a, filter: $SYS/#, add_prefix: edge/"}, ""},
 		{"", "lease_ttl: 5s", nil, "no effect"},
 	} {
 		got := strings.Join(Analyze(load(t, c.top, c.session, c.routes...)).Warnings, "\n")

@@ -26,6 +26,17 @@ func (s Group) RouteNames() string {
 	return strings.Join(s.routes, ", ")
 }
 
+// NamesOf lists the routes to which something applies, or the first of many.
+func NamesOf(routes []Route, applies func(Route) bool) string {
+	var group Group
+	for _, route := range routes {
+		if applies(route) {
+			group.routes = append(group.routes, route.Name)
+		}
+	}
+	return group.RouteNames()
+}
+
 // GroupWeaknesses keeps one setting from being explained once for each of a thousand routes.
 func GroupWeaknesses(routes []Route) []Group {
 	var groups []Group

@@ -21,6 +21,11 @@ func warnings(c *config.Config) []string {
 			warn("route %s: after a failover, exclusive session %s delivers to a host where there may be no subscriber, and those messages are dropped; "+
 				"set on_no_subscriber: dead_letter, and let devices hold sessions on the standby too", r.Name, source.Name)
 		}
+		to, toSession := c.Session(r.To)
+		if published := r.Router().DestinationFilter(); toSession && !to.IsAMQP() &&
+			strings.HasPrefix(published, "$SYS/") && !strings.HasPrefix(published, "$SYS/broker/connection/") {
+			warn("route %s: it publishes under $SYS, which most brokers refuse or discard; give its topics another start with add_prefix or topic", r.Name)
+		}
 	}
 	found = append(found, loopWarnings(c)...)
 	for _, l := range c.Broker.Listeners {

@@ -43,7 +43,7 @@ func weaknesses(c *config.Config, r config.Route) []Weakness {
 	}
 	// The upstream keeps its copy until the destination has one, so the log does not matter.
 	if source.AckAfter != config.AckAfterDestination || r.To == router.Local {
-		found.ofLog(c.Durability, source)
+		found.ofLog(c.Durability, source, r.ExactlyOnce)
 	}
 	return found
 }
@@ -61,11 +61,12 @@ func (f *findings) ofSource(s config.Session) {
 }
 
 // ofLog takes the zero Session for a local source.
-func (f *findings) ofLog(d config.Durability, source config.Session) {
+func (f *findings) ofLog(d config.Durability, source config.Session, alwaysSynced bool) {
 	window := fmt.Sprintf("the fsync window: a power cut loses what was acknowledged in the last %d ms", d.FsyncIntervalMs)
 	switch {
 	case !d.Enabled:
 		f.add(losesOnRestart, "durability.enabled: false", "every queue is in memory only", "set it to true")
+	case alwaysSynced:
 	case source.AckAfter == config.AckAfterWrite:
 		f.add(boundedInPowerCut, "ack_after: write", window, fmt.Sprintf("set ack_after: fsync on session %s", source.Name))
 	case source.Name == "" && d.FsyncPolicy == config.FsyncInterval:

@@ -92,6 +92,30 @@ func TestClassify(t *testing.T) {
 	}
 }
 
+func TestTopicAndExcludeDecideWhatIsCovered(t *testing.T) {
+	with := func(f Filter, topic string, exclude ...string) Filter {
+		f.Routes[0].Topic, f.Routes[0].Exclude = topic, router.NewFilterList(exclude...)
+		return f
+	}
+	old := removed(with(filter(1, "cmd/+/+", "old"), "site/{2}", "cmd/debug/+"))
+	for _, c := range []struct {
+		wanted      Filter
+		topic, want string
+	}{
+		{with(filter(2, "cmd/a/+", "new"), "site/{1}"), "cmd/a/b", "new"},
+		{with(filter(2, "+/+/b", "new"), "site/{2}"), "cmd/a/b", "replay held"},
+		{with(filter(2, "cmd/a/+", "new"), ""), "cmd/a/b", "replay held"},
+		{with(filter(2, "cmd/a/+", "new"), "site/{1}", "cmd/a/b"), "cmd/a/b", "replay held"},
+		{with(filter(2, "cmd/a/+", "new"), "site/{1}", "cmd/a/c"), "cmd/a/b", "new"},
+		{filter(2, "other", "new"), "cmd/debug/b", "old"}, // which counts it as excluded
+	} {
+		table := NewTable([]Filter{old, c.wanted}, Hold, "", true)
+		if got := describe(new(Classifier).Classify(table, &router.Message{Topic: c.topic, QoS: 1}, []uint32{1})); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
 func TestMarkersReachNoRoute(t *testing.T) {
 	table := NewTable([]Filter{filter(1, "#", "all"), {Filter: "old", ID: 2, Barrier: true}}, Hold, "new", true)
 	for topic, want := range map[string]string{"new": "marker n1", "old": "marker n1", "other": "all"} {

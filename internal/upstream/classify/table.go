@@ -102,11 +102,16 @@ func (t *Table) match(found []*Filter, topic string) []*Filter {
 
 // coveringRoute finds a wanted route that does with the topic what a recorded one did.
 func (t *Table) coveringRoute(recorded router.Route, topic string) (route router.Route, found bool) {
+	if recorded.Exclude.Match(topic) {
+		return recorded, true // it did nothing with it
+	}
+	rewritten := recorded.Rewrite(topic)
 	t.byTopic.Match(topic, func(filters *[]*Filter) bool {
 		for _, filter := range *filters {
 			for _, wanted := range filter.Routes {
 				better := !found || wanted.Name == recorded.Name
-				if better && !filter.Removed && !filter.Leaving && wanted.SameDelivery(recorded) {
+				if better && !filter.Removed && !filter.Leaving &&
+					wanted.To == recorded.To && !wanted.Exclude.Match(topic) && wanted.Rewrite(topic) == rewritten {
 					route, found = wanted, true
 				}
 			}
