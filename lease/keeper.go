@@ -139,9 +139,13 @@ func (k *Keeper) TryAcquire(ctx context.Context) (*Grant, error) {
 // acquire calls giveUp, with mu held, after each round that brought no grant.
 func (k *Keeper) acquire(ctx context.Context, giveUp func(roundErr error) error) (*Grant, error) {
 	for {
+		changed := k.changed()
 		err := k.round(ctx, k.machine.acquire)
 		k.mu.Lock()
-		grant := k.grant
+		grant, pause := k.grant, 2*pollInterval
+		if changed != nil && err == nil {
+			pause = max(pause, k.machine.remaining(k.now()))
+		}
 		if err = giveUp(err); k.closed {
 			err = errClosed
 		}
@@ -153,7 +157,9 @@ func (k *Keeper) acquire(ctx context.Context, giveUp func(roundErr error) error)
 			return nil, err
 		}
 		select {
-		case <-time.After(2 * pollInterval):
+		case <-time.After(pause):
+		case <-changed:
+		case <-k.done:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -163,13 +169,37 @@ func (k *Keeper) acquire(ctx context.Context, giveUp func(roundErr error) error)
 func (k *Keeper) watch(ctx context.Context) {
 	defer close(k.done)
 	for {
-		_ = k.round(ctx, k.machine.renew) // Status and the log report a failure
+		changed, pause := k.changed(), pollInterval
+		if err := k.round(ctx, k.machine.renew); err == nil && changed != nil { // Status and the log report a failure
+			pause = k.untilRenewal()
+		}
 		select {
-		case <-time.After(pollInterval):
+		case <-time.After(pause):
+		case <-changed:
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+// changed is nil for a store that cannot tell of changes, and has to be polled.
+func (k *Keeper) changed() <-chan struct{} {
+	if store, ok := k.store.(interface{ Changed(string) <-chan struct{} }); ok {
+		return store.Changed(keyPrefix + k.name)
+	}
+	return nil
+}
+
+// untilRenewal rounds up to a grid, so that the keepers of a process renew together, in one write.
+func (k *Keeper) untilRenewal() time.Duration {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now, m := k.now(), &k.machine
+	if !m.holds(now) {
+		return m.ttl / 4 // a term that begins meanwhile is not due before then
+	}
+	grid := m.ttl / 16
+	return max(m.renewAt, now).Truncate(grid) + grid - now
 }
 
 // round reads the lease, asks propose for a write, and makes it.

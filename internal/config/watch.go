@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"holdfast/internal/files/filestamp"
 	"holdfast/internal/files/textfile"
 )
 
@@ -13,6 +14,8 @@ const (
 	pollInterval = 250 * time.Millisecond
 	// stablePolls is how often new content must be seen again before it counts.
 	stablePolls = 2
+	// stampPolls outlast the coarsest file times, FAT's 2 s, within which a write may leave the stamp as it is.
+	stampPolls = 10
 )
 
 // Watch calls changed whenever the config file, or a file that it refers to, has
@@ -43,10 +46,11 @@ type watcher struct {
 	reported sources // the content that changed was last called for
 	latest   sources // what the previous poll saw
 	repeats  int
+	files    map[string]*watchedFile
 }
 
 func newWatcher(loaded *Config) *watcher {
-	w := &watcher{path: loaded.Path, reported: sources{}}
+	w := &watcher{path: loaded.Path, reported: sources{}, files: map[string]*watchedFile{}}
 	for _, path := range loaded.Files() {
 		w.reported[path] = currentDigest(path)
 		if atLoad, ok := loaded.sources[path]; ok && isRegular(path) {
@@ -61,7 +65,7 @@ func newWatcher(loaded *Config) *watcher {
 func (w *watcher) poll() bool {
 	now := sources{}
 	for path := range w.latest {
-		now[path] = currentDigest(path)
+		now[path] = w.digest(path)
 	}
 	if now[w.path] != w.latest[w.path] {
 		now = sources{w.path: now[w.path]}
@@ -86,6 +90,27 @@ func (w *watcher) poll() bool {
 	}
 	w.reported = now
 	return true
+}
+
+// watchedFile is what the last read of a file found.
+type watchedFile struct {
+	stamp  filestamp.Stamp
+	digest digest
+	polls  int // with this stamp
+}
+
+// digest reads a file only while its stamp is new, so that a large one costs nothing.
+func (w *watcher) digest(path string) digest {
+	stamp, err := filestamp.Of(path)
+	file := w.files[path]
+	if file == nil || err != nil || stamp != file.stamp {
+		file = &watchedFile{stamp: stamp}
+		w.files[path] = file
+	}
+	if file.polls < stampPolls || file.digest == (digest{}) {
+		file.digest, file.polls = currentDigest(path), file.polls+1
+	}
+	return file.digest
 }
 
 // currentDigest is zero for a file that cannot be read, or not twice, such as a pipe.

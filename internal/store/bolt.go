@@ -1,19 +1,23 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
 	"holdfast/internal/files/atomicfile"
+	"holdfast/internal/files/filestamp"
 )
 
 const (
@@ -31,39 +35,84 @@ const (
 type boltFile struct {
 	path        string
 	lockTimeout time.Duration
+	reads       *batcher[*boltRead]
+	swaps       *batcher[*boltSwap]
+}
+
+func newBoltFile(path string, lockTimeout time.Duration) boltFile {
+	return boltFile{path, lockTimeout, newBatcher[*boltRead](), newBatcher[*boltSwap]()}
 }
 
 func (b boltFile) close() {}
 
-func (b boltFile) get(ctx context.Context, key string) (entry, error) {
-	entries, err := b.list(ctx, key)
-	return entries[key], err
-}
+// boltRead gets all the entries, which it shares with the rest of its batch.
+type boltRead struct{ entries map[string]entry }
 
-func (b boltFile) list(ctx context.Context, prefix string) (entries map[string]entry, err error) {
-	err = b.with(ctx, false, func(db *bbolt.DB) error {
-		return db.View(func(tx *bbolt.Tx) (err error) {
-			entries, _, err = load(tx, prefix)
-			return err
+func (b boltFile) read(ctx context.Context) (map[string]entry, error) {
+	var own boltRead
+	err := b.reads.do(ctx, &own, func(take func() []*boltRead) error {
+		return b.with(ctx, false, func(db *bbolt.DB) error {
+			reads := take()
+			return db.View(func(tx *bbolt.Tx) error {
+				entries, _, err := load(tx)
+				for _, read := range reads {
+					read.entries = entries
+				}
+				return err
+			})
 		})
 	})
-	return entries, err
+	return own.entries, err
+}
+
+func (b boltFile) get(ctx context.Context, key string) (entry, error) {
+	entries, err := b.read(ctx)
+	return entries[key].clone(), err
+}
+
+func (b boltFile) list(ctx context.Context, prefix string) (map[string]entry, error) {
+	entries, err := b.read(ctx)
+	found := map[string]entry{}
+	for key, e := range entries {
+		if strings.HasPrefix(key, prefix) {
+			found[key] = e.clone()
+		}
+	}
+	return found, err
+}
+
+func (e entry) clone() entry { return entry{bytes.Clone(e.value), e.revision} }
+
+// version is the file's stamp and its two meta pages, of which every commit changes one.
+func (b boltFile) version(context.Context) (string, error) {
+	stamp, err := filestamp.Of(b.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	file, err := os.Open(b.path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	var meta [2 * pageBytes]byte
+	_, err = file.ReadAt(meta[:], 0)
+	return fmt.Sprint(stamp, crc32.Checksum(meta[:], castagnoli)), err
+}
+
+type boltSwap struct {
+	expect   map[string]int64
+	write    map[string][]byte
+	revision int64 // stays 0 if the comparison fails
 }
 
 var errMismatch = errors.New("a revision differs")
 
-func (b boltFile) swap(ctx context.Context, expect map[string]int64, write map[string][]byte) (revision int64, err error) {
-	err = b.with(ctx, true, func(db *bbolt.DB) error {
-		return commitTwice(db, func(tx *bbolt.Tx) error {
-			entries, last, err := load(tx, "")
-			if err != nil {
-				return err
-			}
-			if !revisionsMatch(entries, expect) {
-				return errMismatch
-			}
-			revision = last + 1
-			return save(tx, write, revision)
+func (b boltFile) swap(ctx context.Context, expect map[string]int64, write map[string][]byte) (int64, error) {
+	own := boltSwap{expect: expect, write: write}
+	err := b.swaps.do(ctx, &own, func(take func() []*boltSwap) error {
+		return b.with(ctx, true, func(db *bbolt.DB) error {
+			swaps := take()
+			return commitTwice(db, func(tx *bbolt.Tx) error { return applySwaps(tx, swaps) })
 		})
 	})
 	if errors.Is(err, errMismatch) {
@@ -72,7 +121,32 @@ func (b boltFile) swap(ctx context.Context, expect map[string]int64, write map[s
 	if err != nil {
 		return 0, err
 	}
-	return revision, nil
+	return own.revision, nil
+}
+
+// applySwaps gives each swap a revision of its own, and lets it see those before it.
+func applySwaps(tx *bbolt.Tx, swaps []*boltSwap) error {
+	entries, last, err := load(tx)
+	if err != nil {
+		return err
+	}
+	revision, written := last, map[string]entry{}
+	for _, swap := range swaps {
+		if !revisionsMatch(entries, swap.expect) {
+			continue
+		}
+		revision++
+		swap.revision = revision
+		for key, value := range swap.write {
+			if entries[key], written[key] = (entry{value, revision}), (entry{value, revision}); value == nil {
+				delete(entries, key)
+			}
+		}
+	}
+	if revision == last {
+		return errMismatch
+	}
+	return save(tx, written, revision)
 }
 
 // commitTwice puts a change under both meta pages. bbolt silently falls back
@@ -202,7 +276,11 @@ func build(path string, values map[string][]byte) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(commitTwice(db, func(tx *bbolt.Tx) error { return save(tx, values, 1) }), db.Close())
+	entries := make(map[string]entry, len(values))
+	for key, value := range values {
+		entries[key] = entry{value, 1}
+	}
+	return errors.Join(commitTwice(db, func(tx *bbolt.Tx) error { return save(tx, entries, 1) }), db.Close())
 }
 
 // setAside renames a damaged file, and returns its new name.

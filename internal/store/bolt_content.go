@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"strings"
 
 	"go.etcd.io/bbolt"
 )
@@ -30,8 +29,8 @@ const (
 	manifestHeadBytes = 1 + revisionBytes
 )
 
-// load verifies the whole store. It returns the entries with a prefix, and the last revision.
-func load(tx *bbolt.Tx, prefix string) (map[string]entry, int64, error) {
+// load verifies the whole store. It returns the entries, and the last revision.
+func load(tx *bbolt.Tx) (map[string]entry, int64, error) {
 	var manifest []byte
 	if bucket := tx.Bucket(storeBucket); bucket != nil {
 		manifest = bucket.Get(manifestKey)
@@ -52,24 +51,23 @@ func load(tx *bbolt.Tx, prefix string) (map[string]entry, int64, error) {
 		if len(stored) < revisionBytes {
 			return damaged(errors.New("an entry has no revision"))
 		}
-		if strings.HasPrefix(string(key), prefix) {
-			entries[string(key)] = entry{bytes.Clone(stored[revisionBytes:]), int64(binary.BigEndian.Uint64(stored))}
-		}
+		entries[string(key)] = entry{bytes.Clone(stored[revisionBytes:]), int64(binary.BigEndian.Uint64(stored))}
 		return nil
 	})
 	return entries, last, err
 }
 
-func save(tx *bbolt.Tx, write map[string][]byte, revision int64) error {
+// save deletes the entries whose value is nil.
+func save(tx *bbolt.Tx, write map[string]entry, lastRevision int64) error {
 	entries, err := tx.CreateBucketIfNotExists(entriesBucket)
 	if err != nil {
 		return err
 	}
-	for key, value := range write {
-		if value == nil {
+	for key, e := range write {
+		if e.value == nil {
 			err = entries.Delete([]byte(key))
 		} else {
-			err = entries.Put([]byte(key), append(binary.BigEndian.AppendUint64(nil, uint64(revision)), value...))
+			err = entries.Put([]byte(key), append(binary.BigEndian.AppendUint64(nil, uint64(e.revision)), e.value...))
 		}
 		if err != nil {
 			return err
@@ -79,7 +77,7 @@ func save(tx *bbolt.Tx, write map[string][]byte, revision int64) error {
 	if err != nil {
 		return err
 	}
-	return store.Put(manifestKey, manifestOf(entries, revision))
+	return store.Put(manifestKey, manifestOf(entries, lastRevision))
 }
 
 func manifestOf(entries *bbolt.Bucket, revision int64) []byte {

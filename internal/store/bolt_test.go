@@ -160,7 +160,7 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 
 func TestLockedFileIsAnErrorThatSaysSo(t *testing.T) {
 	s, path := storeWith(t, golden(t))
-	s.backend = boltFile{path: path, lockTimeout: 20 * time.Millisecond}
+	s.backend = newBoltFile(path, 20*time.Millisecond)
 	frozen, err := os.Open(path)
 	must(t, err)
 	must(t, unix.Flock(int(frozen.Fd()), unix.LOCK_EX))
@@ -178,7 +178,7 @@ func TestTruncationUnderTheMappingIsAnErrorAndFreesTheLock(t *testing.T) {
 	err := s.backend.(boltFile).with(t.Context(), true, func(db *bbolt.DB) error {
 		return db.View(func(tx *bbolt.Tx) error {
 			must(t, os.Truncate(path, 2*pageBytes))
-			_, _, err := load(tx, "")
+			_, _, err := load(tx)
 			return err
 		})
 	})

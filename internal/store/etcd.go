@@ -89,6 +89,15 @@ func (e *etcdCluster) list(ctx context.Context, prefix string) (map[string]entry
 	return e.read(ctx, clientv3.OpGet(e.entryKey(prefix), clientv3.WithPrefix()))
 }
 
+// version is the whole cluster's revision, which other users of it raise too.
+func (e *etcdCluster) version(ctx context.Context) (string, error) {
+	response, _, err := e.transact(ctx, nil, nil, nil)
+	if err != nil {
+		return "", err
+	}
+	return strconv.FormatInt(response.Header.Revision, 10), nil
+}
+
 func (e *etcdCluster) read(ctx context.Context, get clientv3.Op) (map[string]entry, error) {
 	response, _, err := e.transact(ctx, nil, []clientv3.Op{get}, nil)
 	if err != nil {

@@ -75,6 +75,7 @@ type Store struct {
 	markers  markers
 	failures atomic.Uint64
 	failing  atomic.Bool
+	watcher  watcher
 }
 
 // Open does no I/O, so that a store that is down cannot keep a process from
@@ -87,7 +88,7 @@ func Open(options Options) *Store {
 		s.markers.inDataDir(options.DataDir, "etcd "+cluster.prefix)
 		return s
 	}
-	s.backend, s.name = boltFile{path: options.Path, lockTimeout: lockTimeout}, options.Path
+	s.backend, s.name = newBoltFile(options.Path, lockTimeout), options.Path
 	if options.DataDir != "" {
 		s.markers.add(options.Path+".marker", "bbolt")
 	}
@@ -98,7 +99,10 @@ func Open(options Options) *Store {
 }
 
 // Close drops any connections. Calls in progress fail.
-func (s *Store) Close() { s.backend.close() }
+func (s *Store) Close() {
+	s.watcher.close()
+	s.backend.close()
+}
 
 // String says where the store is.
 func (s *Store) String() string { return s.name }
@@ -206,7 +210,7 @@ func (s *Store) Snapshot(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	if err := (boltFile{path: path, lockTimeout: lockTimeout}).createWith(ctx, values); err != nil {
+	if err := newBoltFile(path, lockTimeout).createWith(ctx, values); err != nil {
 		return fmt.Errorf("write a ledger snapshot to %s: %w", path, err)
 	}
 	return nil

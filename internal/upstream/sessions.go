@@ -18,15 +18,22 @@ const rereadTimeout = 3 * time.Second
 type Sessions struct {
 	options Options
 	running atomic.Pointer[[]*session]
+
+	stopWatching context.CancelFunc
+	watching     sync.WaitGroup
 }
 
 // Start returns at once; the sessions connect in the background.
 func Start(options Options, c *config.Config) (*Sessions, error) {
-	all := &Sessions{options: options}
+	ctx, stopWatching := context.WithCancel(context.Background())
+	all := &Sessions{options: options, stopWatching: stopWatching}
 	all.running.Store(new([]*session))
 	if err := all.apply(c); err != nil {
 		all.Stop()
 		return nil, err
+	}
+	if store, ok := options.Store.(watchedStore); ok {
+		all.watching.Go(func() { all.watchLedger(ctx, store) })
 	}
 	return all, nil
 }
@@ -83,6 +90,8 @@ func (all *Sessions) apply(c *config.Config) (err error) {
 
 // Stop settles what is in flight on every session, disconnects and releases the leases.
 func (all *Sessions) Stop() {
+	all.stopWatching()
+	all.watching.Wait()
 	var stopping sync.WaitGroup
 	for _, s := range all.list() {
 		stopping.Go(s.stop)

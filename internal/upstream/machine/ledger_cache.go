@@ -41,6 +41,9 @@ type ledgerCache struct {
 	loadAt, saveAt time.Time
 	// reread asks for a Load, and rereading means that it has begun.
 	reread, rereading bool
+	// stales counts the calls of Stale. loadingStales is its value when the last Load
+	// began, and loadedStales that of the last Load that ended.
+	stales, loadingStales, loadedStales uint64
 }
 
 func (b *ledgerCache) discardEdits() {
@@ -161,6 +164,10 @@ func (m *Machine) Saved(now time.Time, edit Edit, record ledger.Record, err erro
 // Reread reports that another process has changed the record.
 func (m *Machine) Reread() { m.cache.reread = !m.settings.Ephemeral }
 
+// Stale reports that the record may have changed. Its caller must from then on
+// report every change, since a calm session no longer polls.
+func (m *Machine) Stale() { m.cache.stales++ }
+
 // Rereading reports whether the result of a Load that began after Reread is still to come.
 func (m *Machine) Rereading() bool {
 	return (m.cache.reread || m.cache.rereading) && !m.retired
@@ -175,12 +182,18 @@ func (m *Machine) loadFirst(now time.Time) Action {
 }
 
 func (m *Machine) load(now time.Time) Action {
-	if b := &m.cache; b.reread {
+	b := &m.cache
+	if b.reread {
 		b.reread, b.rereading, b.loadAt = false, true, time.Time{}
 	}
-	if m.settings.Ephemeral && m.cache.loaded && m.halt == nil || !m.due(m.cache.loadAt, now) {
+	busy := m.task != nil || m.migration.window != nil // these also need the traffic observed often
+	if b.stales > 0 && b.stales == b.loadedStales && !busy && b.loadErr == nil && !b.loadAt.IsZero() {
 		return nil
 	}
+	if m.settings.Ephemeral && b.loaded && m.halt == nil || !m.due(b.loadAt, now) {
+		return nil
+	}
+	b.loadingStales = b.stales
 	return Load{}
 }
 
@@ -188,7 +201,7 @@ func (m *Machine) load(now time.Time) Action {
 // never reads as an absent record.
 func (m *Machine) Loaded(now time.Time, record ledger.Record, err error) {
 	b := &m.cache
-	b.rereading = false
+	b.rereading, b.loadedStales = false, b.loadingStales
 	b.loadAt = now.Add(pollInterval + time.Duration(len(record.Filters))*pollIntervalPerFilter)
 	if m.settings.Ephemeral {
 		b.loaded, b.found = true, true
