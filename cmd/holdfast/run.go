@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -29,6 +30,8 @@ The config is reloaded when its file changes, and on SIGHUP.`,
 }
 
 func run(ctx context.Context) error {
+	// A panic would otherwise exit with 2, which a supervisor takes for a bad config and does not restart.
+	debug.SetTraceback("crash")
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
