@@ -2,16 +2,20 @@ package runtime
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"reflect"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"holdfast/internal/admin"
 	"holdfast/internal/admin/console"
+	"holdfast/internal/api"
 	"holdfast/internal/config"
 	"holdfast/internal/files/datadir"
 )
@@ -21,7 +25,7 @@ func (r *Runtime) AdminAddress() string { return r.adminAddress }
 
 // startAdmin comes before recovery, so that /livez answers during a long one.
 func (r *Runtime) startAdmin(_ context.Context, cfg *config.Config) error {
-	token, err := admin.EnsureToken(cfg.Admin.TokenFile)
+	tokens, err := admin.EnsureTokens(cfg.Admin.TokenFile, cfg.Admin.ReadTokenFile)
 	if err != nil {
 		return err
 	}
@@ -30,10 +34,21 @@ func (r *Runtime) startAdmin(_ context.Context, cfg *config.Config) error {
 		return listenError("admin.listen", cfg.Admin.Listen, err)
 	}
 	r.adminAddress = listener.Addr().String()
-	r.dataDir.Announce(datadir.Holder{PID: os.Getpid(), AdminAddress: r.adminAddress, TokenFile: cfg.Admin.TokenFile}, cfg.Path)
+	var certificates atomic.Pointer[tls.Config]
+	if certificates.Store(r.announceAdmin(cfg)); certificates.Load() != nil {
+		listener = tls.NewListener(listener, &tls.Config{
+			GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return certificates.Load(), nil },
+		})
+	}
+	r.parts.add(part{prepare: func(_ context.Context, current, next *config.Config, _ *api.Plan) func() {
+		if reflect.DeepEqual(current.Admin, next.Admin) {
+			return nil
+		}
+		return func() { certificates.Store(r.announceAdmin(next)) }
+	}})
 
 	metrics := promhttp.HandlerFor(r.metrics, promhttp.HandlerOpts{DisableCompression: true})
-	r.admin = admin.NewServer(reporter{r}, token, metrics, r.logger.Named("admin"))
+	r.admin = admin.NewServer(reporter{r}, tokens, metrics, r.logger.Named("admin"))
 	r.admin.HandleOpen("GET /", console.Handler())
 	served := background(func(context.Context) {
 		if err := r.admin.Serve(listener); err != nil {
@@ -45,6 +60,17 @@ func (r *Runtime) startAdmin(_ context.Context, cfg *config.Config) error {
 		return served(ctx)
 	}})
 	return nil
+}
+
+// announceAdmin tells commands how to reach the port, and returns its TLS settings, if it has any.
+func (r *Runtime) announceAdmin(cfg *config.Config) *tls.Config {
+	holder := datadir.Holder{PID: os.Getpid(), AdminAddress: r.adminAddress, TokenFile: cfg.Admin.TokenFile}
+	certificates, _ := cfg.Admin.TLS.Loaded().Server() // loading the config has checked them
+	if certificates != nil {
+		holder.CertFile, holder.CertFingerprint = cfg.Admin.TLS.CertFile, admin.Fingerprint(certificates.Certificates[0].Certificate[0])
+	}
+	r.dataDir.Announce(holder, cfg.Path)
+	return certificates
 }
 
 func listenError(key, address string, err error) error {

@@ -183,6 +183,9 @@ func (l *reloader) finish(c change, err error) (api.Reloaded, error) {
 	if err == nil && len(c.plan.Refusals) > 0 {
 		err = &api.Error{Kind: api.Conflict, Message: strings.Join(c.plan.Refusals, "\n")}
 	}
+	if err == nil {
+		err = r.moveListeners(r.config.Load(), c.next)
+	}
 	if errors.Is(err, errNotServing) {
 		return api.Reloaded{}, err
 	} else if err != nil {

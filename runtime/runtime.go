@@ -20,7 +20,6 @@ import (
 	"holdfast/internal/api"
 	"holdfast/internal/api/version"
 	"holdfast/internal/broker/inprocess"
-	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 	"holdfast/internal/files/datadir"
 )
@@ -58,7 +57,7 @@ type Runtime struct {
 	admin        *admin.Server
 	adminAddress string
 	log          *durability.Log
-	listeners    []*listener.Listener // in the config's order
+	listeners    ports
 	publisher    *inprocess.Publisher
 	subscriber   *inprocess.Subscriber
 	parts        parts

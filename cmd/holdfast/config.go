@@ -67,7 +67,7 @@ func connect() *admin.Client {
 		holder, found = datadir.HolderByConfig(cfg.Path)
 	}
 	if !found {
-		return &admin.Client{Address: cfg.Admin.Listen, TokenFile: cfg.Admin.TokenFile}
+		return &admin.Client{Address: cfg.Admin.Listen, TokenFile: cfg.Admin.TokenFile, CertFile: cfg.Admin.TLS.CertFile}
 	}
-	return &admin.Client{Address: holder.AdminAddress, TokenFile: holder.TokenFile}
+	return &admin.Client{Address: holder.AdminAddress, TokenFile: holder.TokenFile, CertFile: holder.CertFile, CertFingerprint: holder.CertFingerprint}
 }

@@ -49,6 +49,12 @@ func printPlan(w io.Writer, plan api.Plan) {
 	} else {
 		line("Changed: " + strings.Join(plan.Changes, ", "))
 	}
+	for _, address := range plan.RemoveListeners {
+		line("- close listener " + address + ", and disconnect its clients")
+	}
+	for _, address := range plan.AddListeners {
+		line("+ open listener " + address)
+	}
 	for _, name := range plan.AddSessions {
 		line("+ add session " + name)
 	}

@@ -22,13 +22,19 @@ var ErrNotRunning = errors.New("Holdfast is not running") //nolint:staticcheck /
 type Client struct {
 	Address   string `json:"address"`
 	TokenFile string `json:"token_file"`
+	// CertFile is set if the port speaks TLS. CertFingerprint, if known, is that of the certificate in use.
+	CertFile        string `json:"cert_file,omitempty"`
+	CertFingerprint string `json:"cert_fingerprint,omitempty"`
 }
 
-// The transport has no proxy, which would see the token.
-var httpClient = &http.Client{Transport: &http.Transport{
-	DialContext:       (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-	DisableKeepAlives: true,
-}}
+// httpClient has no proxy, which would see the token.
+func (c *Client) httpClient() (client *http.Client, scheme string) {
+	transport := &http.Transport{DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, DisableKeepAlives: true}
+	if scheme = "http://"; c.CertFile != "" {
+		scheme, transport.TLSClientConfig = "https://", c.pinnedTLS()
+	}
+	return &http.Client{Transport: transport}, scheme
+}
 
 // Do sends a request and returns the body of a successful reply, which the
 // caller closes. A refusal comes back as an *Error.
@@ -39,7 +45,8 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader) (i
 	} else if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.Address+path, body)
+	httpClient, scheme := c.httpClient()
+	request, err := http.NewRequestWithContext(ctx, method, scheme+c.Address+path, body)
 	if err != nil {
 		return nil, err
 	}

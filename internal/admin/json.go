@@ -16,6 +16,7 @@ var httpStatuses = map[api.Kind]int{
 	api.Invalid:       http.StatusBadRequest,
 	api.InvalidConfig: http.StatusUnprocessableEntity,
 	api.Unauthorized:  http.StatusUnauthorized,
+	api.Forbidden:     http.StatusForbidden,
 	api.NotFound:      http.StatusNotFound,
 	api.Conflict:      http.StatusConflict,
 	api.Unavailable:   http.StatusServiceUnavailable,

@@ -4,7 +4,6 @@ package admin
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net"
@@ -47,15 +46,15 @@ type Server struct {
 	peers   atomic.Pointer[Peers] // nil outside a cluster
 
 	node   Node
-	token  string
+	tokens Tokens
 	open   *http.ServeMux
 	http   *http.Server
 	cancel context.CancelFunc
 }
 
 // NewServer returns a server with the probes, the metrics and the status.
-func NewServer(node Node, token string, metrics http.Handler, logger hclog.Logger) *Server {
-	s := &Server{node: node, token: token, open: http.NewServeMux()}
+func NewServer(node Node, tokens Tokens, metrics http.Handler, logger hclog.Logger) *Server {
+	s := &Server{node: node, tokens: tokens, open: http.NewServeMux()}
 	requests, cancel := context.WithCancel(context.Background())
 	s.cancel = cancel
 	s.http = &http.Server{
@@ -70,7 +69,12 @@ func NewServer(node Node, token string, metrics http.Handler, logger hclog.Logge
 		_, _ = fmt.Fprintln(w, api.LevelLive)
 	}))
 	s.HandleOpen("GET /readyz", http.HandlerFunc(s.serveReadiness))
-	s.Handle("GET /api/v1/status", JSON(func(*http.Request) (api.Status, error) { return node.Status(), nil }))
+	s.Handle("GET /api/v1/status", JSON(func(r *http.Request) (api.Status, error) {
+		if IsReadOnly(r) {
+			return withoutFiles(node.Status()), nil
+		}
+		return node.Status(), nil
+	}))
 	return s
 }
 
@@ -105,10 +109,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
 	service := s.service.Load()
+	r, err := s.tokens.authorize(w, r)
 	switch {
-	case !s.authorized(r):
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		WriteError(w, api.Errorf(api.Unauthorized, "missing or wrong token: send \"Authorization: Bearer\" with the content of admin.token_file"))
+	case err != nil:
+		WriteError(w, err)
 	case s.has(r):
 		s.mux.ServeHTTP(w, r)
 	case service != nil:
@@ -120,11 +124,6 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		s.mux.ServeHTTP(w, r)
 	}
-}
-
-func (s *Server) authorized(r *http.Request) bool {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(token), []byte(s.token)) == 1
 }
 
 func (s *Server) serveReadiness(w http.ResponseWriter, r *http.Request) {

@@ -22,7 +22,7 @@ func (n nodeAtLevel) Status() api.Status {
 }
 
 func TestServerRoutes(t *testing.T) {
-	server := NewServer(nodeAtLevel(api.LevelConnected), "secret", http.NotFoundHandler(), hclog.NewNullLogger())
+	server := NewServer(nodeAtLevel(api.LevelConnected), Tokens{Full: "secret", Read: "look"}, http.NotFoundHandler(), hclog.NewNullLogger())
 	for _, c := range []struct {
 		path, authorization string
 		want                int
@@ -39,6 +39,9 @@ func TestServerRoutes(t *testing.T) {
 		{"/api/v1/unknown", "", 401},
 		{"/api/v1/unknown", "Bearer secret", 404},
 		{"/api/v1/status", "Bearer secret", 200},
+		{"/api/v1/status", "Bearer look", 200},
+		{"/api/v1/retained", "Bearer look", 403},
+		{"/api/v1/status/../backup", "Bearer look", 403},
 	} {
 		request, response := httptest.NewRequest(http.MethodGet, c.path, nil), httptest.NewRecorder()
 		request.Header.Set("Authorization", c.authorization)
@@ -57,7 +60,7 @@ func TestClientWithGeneratedToken(t *testing.T) {
 	if info, _ := os.Stat(tokenFile); info.Mode().Perm() != 0o600 {
 		t.Errorf("token mode is %v", info.Mode())
 	}
-	server := httptest.NewServer(NewServer(nodeAtLevel(api.LevelLive), token, http.NotFoundHandler(), hclog.NewNullLogger()))
+	server := httptest.NewServer(NewServer(nodeAtLevel(api.LevelLive), Tokens{Full: token}, http.NotFoundHandler(), hclog.NewNullLogger()))
 	client := &Client{Address: server.Listener.Addr().String(), TokenFile: tokenFile}
 
 	if status, err := Get[api.Status](t.Context(), client, "/api/v1/status"); err != nil || status.NodeID != "edge-1" {
@@ -74,7 +77,7 @@ func TestClientWithGeneratedToken(t *testing.T) {
 
 func TestEachKindOfRefusalHasItsStatus(t *testing.T) {
 	for kind, want := range map[api.Kind]int{
-		0: 500, api.Invalid: 400, api.Unauthorized: 401, api.NotFound: 404, api.Conflict: 409, api.InvalidConfig: 422, api.Unavailable: 503,
+		0: 500, api.Invalid: 400, api.Unauthorized: 401, api.Forbidden: 403, api.NotFound: 404, api.Conflict: 409, api.InvalidConfig: 422, api.Unavailable: 503,
 	} {
 		response := httptest.NewRecorder()
 		if WriteError(response, api.Errorf(kind, "no")); response.Code != want || kindOf(want) != kind {

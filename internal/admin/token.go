@@ -12,6 +12,19 @@ import (
 	"holdfast/internal/files/textfile"
 )
 
+// EnsureTokens reads the tokens, and generates those whose files are missing. readFile may be empty.
+func EnsureTokens(fullFile, readFile string) (tokens Tokens, err error) {
+	if tokens.Full, err = EnsureToken(fullFile); err != nil || readFile == "" {
+		return tokens, err
+	}
+	if tokens.Read, err = EnsureToken(readFile); err != nil {
+		return tokens, fmt.Errorf("admin.read_token_file: %w", err)
+	} else if tokens.Read == tokens.Full {
+		return tokens, fmt.Errorf("%s holds the same token as %s, which may do everything; delete it, and a new one is generated", readFile, fullFile)
+	}
+	return tokens, nil
+}
+
 // EnsureToken returns the token in the file, and creates the file if it is missing.
 func EnsureToken(path string) (string, error) {
 	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
@@ -19,7 +32,7 @@ func EnsureToken(path string) (string, error) {
 			err = atomicfile.Write(path, []byte(rand.Text()+"\n"), 0o600)
 		}
 		if err != nil {
-			return "", fmt.Errorf("create the admin token: %w; set admin.token_file to a place that this user can write", err)
+			return "", fmt.Errorf("create the admin token: %w; name a file in a place that this user can write", err)
 		}
 	}
 	return readToken(path)

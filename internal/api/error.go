@@ -15,6 +15,7 @@ const (
 	NotFound                      // what it names does not exist
 	Conflict                      // it cannot be done in the present state
 	Unavailable                   // it may succeed later
+	Forbidden                     // its token does not allow it
 )
 
 // Error is a refused request.

@@ -14,6 +14,9 @@ type Plan struct {
 	AddSessions    []string       `json:"add_sessions"`
 	RemoveSessions []string       `json:"remove_sessions"`
 	Reconnect      []string       `json:"reconnect"`
+	// A listener that changes its kind is in both lists. The clients of a removed one are disconnected.
+	AddListeners    []string `json:"add_listeners"`
+	RemoveListeners []string `json:"remove_listeners"`
 	// Refusals each give a reason and the safe steps. With any, nothing is applied.
 	Refusals []string `json:"refusals"`
 }
@@ -23,6 +26,7 @@ func NewPlan(changes []string) Plan {
 	return Plan{
 		Changes: changes, AddFilters: []FilterChange{}, RemoveFilters: []FilterChange{},
 		AddSessions: []string{}, RemoveSessions: []string{}, Reconnect: []string{}, Refusals: []string{},
+		AddListeners: []string{}, RemoveListeners: []string{},
 	}
 }
 

@@ -24,7 +24,7 @@ type Config struct {
 	DataDir     string      `key:"data_dir,path" reload:"restart"`
 	MaxHops     int         `key:"max_hops" min:"1" max:"255"`
 	Log         Log         `key:"log"`
-	Admin       Admin       `key:"admin" reload:"restart"`
+	Admin       Admin       `key:"admin"`
 	Broker      Broker      `key:"broker"`
 	Durability  Durability  `key:"durability" reload:"restart"`
 	DeadLetters DeadLetters `key:"dead_letters"`
@@ -42,9 +42,12 @@ type Log struct {
 
 // Admin configures the HTTP server.
 type Admin struct {
-	Listen string `key:"listen,address"`
+	Listen string `key:"listen,address" reload:"restart"`
 	// TokenFile defaults to <data_dir>/admin.token. It may not exist yet.
-	TokenFile string `key:"token_file,path"`
+	TokenFile string `key:"token_file,path" reload:"restart"`
+	// ReadTokenFile is empty if there is no read token. It may not exist yet.
+	ReadTokenFile string   `key:"read_token_file,path" reload:"restart"`
+	TLS           AdminTLS `key:"tls"`
 }
 
 // Broker configures the local broker.
@@ -88,11 +91,11 @@ const Immediately = time.Nanosecond
 
 // Listener is one address that the local broker serves.
 type Listener struct {
-	Address string `key:"address,address" reload:"restart"`
+	Address string `key:"address,address"`
 	// TLS is nil for a plain listener.
 	TLS                   *TLS `key:"tls"`
-	WebSocket             bool `key:"websocket" reload:"restart"`
-	UseIdentityAsUsername bool `key:"use_identity_as_username" reload:"restart"`
+	WebSocket             bool `key:"websocket"`
+	UseIdentityAsUsername bool `key:"use_identity_as_username"`
 	// ProxyProtocol lists networks. Use Proxies.
 	ProxyProtocol []string `key:"proxy_protocol"`
 }

@@ -66,6 +66,7 @@ func visitScalars(key string, f *field, value reflect.Value, visit func(key stri
 
 // readFiles reads and checks every file that c refers to.
 func (l *loader) readFiles(c *Config) {
+	l.readAdmin(&c.Admin)
 	for i, listener := range c.Broker.Listeners {
 		l.readTLS(itemKey("broker.listeners", i)+".tls", listener.TLS)
 	}

@@ -245,14 +245,14 @@ func TestRestartKeys(t *testing.T) {
 	for text, want := range map[string][]string{
 		cloud + "log: {level: debug}\nbroker: {max_queued_messages: 5}": nil,
 		"durability: {codec: json}\nadmin: {listen: ':1'}":              {"admin.listen", "durability.codec"},
-		"broker: {listeners: [{address: ':1'}]}":                        {"broker.listeners[0].address"},
-		"broker: {listeners: []}":                                       {"broker.listeners"},
+		"broker: {listeners: [{address: ':1'}]}":                        nil,
+		"broker: {listeners: []}":                                       nil,
 	} {
 		expect(t, text, RestartKeys(running, mustParse(t, text)), want)
 	}
 	withTLS, rotated := Default(), Default()
-	withTLS.Broker.Listeners[0].TLS, rotated.Broker.Listeners[0].TLS = &TLS{CertFile: "a"}, &TLS{CertFile: "b"}
-	expect(t, "TLS turned on", RestartKeys(Default(), withTLS), []string{"broker.listeners[0].tls"})
+	withTLS.Admin.TLS.CertFile, rotated.Admin.TLS.CertFile = "a", "b"
+	expect(t, "TLS turned on", RestartKeys(Default(), withTLS), []string{"admin.tls"})
 	expect(t, "another certificate", RestartKeys(withTLS, rotated), nil)
 }
 

@@ -3,7 +3,6 @@ package config
 import (
 	"reflect"
 	"strconv"
-	"strings"
 )
 
 // RestartKeys names the keys that differ between two configs and that a reload
@@ -13,13 +12,14 @@ func RestartKeys(running, next *Config) []string {
 	compare("", schema, false, reflect.ValueOf(running).Elem(), reflect.ValueOf(next).Elem(), func(key string) {
 		keys = append(keys, displayKey(key))
 	})
+	if (running.Admin.TLS.CertFile == "") != (next.Admin.TLS.CertFile == "") { // its certificate can change, but not its protocol
+		keys = append(keys, "admin.tls")
+	}
 	return keys
 }
 
 func compare(key string, f *field, fixed bool, a, b reflect.Value, report func(key string)) {
 	fixed = fixed || f.restart
-	// A listener's certificates can change, but not the set of sockets or their kind.
-	isListener := strings.HasPrefix(key, "broker.listeners")
 	switch {
 	case f.children == nil:
 		if fixed && !reflect.DeepEqual(a.Interface(), b.Interface()) {
@@ -30,7 +30,7 @@ func compare(key string, f *field, fixed bool, a, b reflect.Value, report func(k
 			compare(joinKey(key, strconv.Itoa(i)), f, fixed, a.Index(i), b.Index(i), report)
 		}
 	case a.Kind() == reflect.Slice, a.Kind() == reflect.Pointer && a.IsNil() != b.IsNil():
-		if fixed || isListener {
+		if fixed {
 			report(key)
 		}
 	case a.Kind() == reflect.Pointer && a.IsNil():

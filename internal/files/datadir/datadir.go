@@ -24,6 +24,9 @@ type Holder struct {
 	PID          int    `json:"pid"`
 	AdminAddress string `json:"admin_address"`
 	TokenFile    string `json:"token_file"`
+	// CertFile and CertFingerprint are set if the admin port speaks TLS.
+	CertFile        string `json:"cert_file,omitempty"`
+	CertFingerprint string `json:"cert_fingerprint,omitempty"`
 }
 
 // Dir is a locked data folder.
