@@ -63,6 +63,7 @@ func (h *handshake) readConnect() (mqtt.Connect, error) {
 	c := h.conn
 	c.reader.packets = mqtt.NewReader(c.socket, h.limits.MaxPacketSize)
 	c.reader.decoder.AllowInvalidUTF8 = !h.limits.UTF8Validation
+	c.reader.decoder.ValidateProperties = h.limits.ValidateProperties
 	if err := c.socket.SetDeadline(time.Now().Add(h.limits.ConnectTimeout)); err != nil {
 		return mqtt.Connect{}, err
 	}

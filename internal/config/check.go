@@ -23,6 +23,9 @@ func (l *loader) check(c *Config) {
 	if strings.ContainsFunc(c.NodeID, unicode.IsControl) || len(c.NodeID) > 255 {
 		l.fail("node_id", "use at most 255 bytes, with no control characters")
 	}
+	for i, lost := range c.Undecided {
+		l.fail(itemKey("undecided", i), "%s. Replace this protection or accept its loss, and then delete this entry", lost)
+	}
 	l.checkListeners(c)
 	if persist := c.Durability.Persist; persist.Sessions == PersistMemory && persist.Queues == PersistFile {
 		l.fail("durability.persist.sessions",

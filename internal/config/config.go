@@ -32,6 +32,8 @@ type Config struct {
 	Sessions    []Session   `key:"sessions"`
 	Routes      []Route     `key:"routes"`
 	Archive     Archive     `key:"archive"`
+	// Undecided has the protections that an import could not carry over. It is empty in a config that loads.
+	Undecided []string `key:"undecided"`
 }
 
 // Log configures the process's own log.
@@ -70,6 +72,8 @@ type Broker struct {
 	// RetryInterval is 0 for no resend on a live connection.
 	RetryInterval  time.Duration `key:"retry_interval"`
 	UTF8Validation bool          `key:"utf8_validation"`
+	// ValidateProperties holds the texts among a message's properties to the rule for topics.
+	ValidateProperties bool `key:"validate_properties"`
 	// SessionTTL is Immediately when the file says 0.
 	SessionTTL  time.Duration `key:"session_ttl,session_ttl"`
 	MessageTTL  time.Duration `key:"message_ttl,ttl"`

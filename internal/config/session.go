@@ -41,6 +41,8 @@ type Session struct {
 	StateTopic     string        `key:"state_topic"`
 	PublishTimeout time.Duration `key:"publish_timeout" min:"1ms"`
 	AMQP           AMQP          `key:"amqp"`
+	// MosquittoLocalClientID names the queue in a mosquitto.db that is this session's backlog.
+	MosquittoLocalClientID string `key:"mosquitto_local_clientid"`
 }
 
 // AMQP says where an AMQP session publishes, and what it declares.

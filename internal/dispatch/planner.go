@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"holdfast/internal/broker"
+	"holdfast/internal/mqtt"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -158,6 +159,10 @@ func (p *planner) planToLocal(h hop) error {
 	}
 	if err := p.table.checkLocalTopic(h.topic); err != nil {
 		return p.undeliverable(r, outbox.ReasonInvalidTopic, err.Error(), "delete the letter, or turn that setting off and redrive again")
+	}
+	if p.table.validateProperties && !mqtt.HasPortableProperties(p.message.Properties) {
+		return p.undeliverable(r, outbox.ReasonRefused, "a property has a character that broker.validate_properties refuses, such as a line break",
+			"delete the letter, or turn that setting off and redrive again")
 	}
 	match := p.table.match(h.topic)
 	f := p.localForm(h.topic, min(p.message.QoS, r.QoS), match.mayReturn || p.table.destinations[p.session].marks)

@@ -33,13 +33,14 @@ type destination struct {
 
 // table holds the routes of one config. Only the last match changes once it is built, under the log's lock.
 type table struct {
-	maxHops      int
-	validateUTF8 bool
-	routes       []*route
-	byName       map[string]*route
-	lanes        map[*outbox.Lane]bool
-	destinations map[string]destination
-	counts       *counters
+	maxHops            int
+	validateUTF8       bool
+	validateProperties bool
+	routes             []*route
+	byName             map[string]*route
+	lanes              map[*outbox.Lane]bool
+	destinations       map[string]destination
+	counts             *counters
 
 	local topictree.Filters[*localMatch]
 	// Publishers repeat their topics, so the last match is kept.
@@ -58,7 +59,8 @@ type localMatch struct {
 
 func newTable(tx *durability.Tx, c *config.Config, destinations map[string]destination, counts *counters) *table {
 	t := &table{
-		maxHops: c.MaxHops, validateUTF8: c.Broker.UTF8Validation, destinations: destinations, counts: counts,
+		maxHops: c.MaxHops, validateUTF8: c.Broker.UTF8Validation, validateProperties: c.Broker.ValidateProperties,
+		destinations: destinations, counts: counts,
 		byName: map[string]*route{}, lanes: map[*outbox.Lane]bool{},
 	}
 	t.gather = func(found *localMatch) bool {

@@ -98,6 +98,8 @@ type Decoder struct {
 	FromServer bool
 	// AllowInvalidUTF8 lets topics, filters and client IDs hold any byte but NUL.
 	AllowInvalidUTF8 bool
+	// ValidateProperties refuses a message or a will whose properties fail HasPortableProperties.
+	ValidateProperties bool
 }
 
 // Error is a peer's breach of the protocol, which ends the connection.

@@ -3,6 +3,8 @@ package mqtt
 import (
 	"unicode"
 	"unicode/utf8"
+
+	"holdfast/router"
 )
 
 // IsPortableName reports whether every receiver must accept a topic, filter or
@@ -15,6 +17,16 @@ func IsPortableName(name string) bool {
 		}
 	}
 	return true
+}
+
+// HasPortableProperties reports whether every text among a message's properties passes IsPortableName.
+func HasPortableProperties(p router.Properties) bool {
+	for key, value := range p.Users() {
+		if !IsPortableName(key) || !IsPortableName(value) {
+			return false
+		}
+	}
+	return IsPortableName(p.ContentType()) && IsPortableName(p.ResponseTopic())
 }
 
 func isPortableBeyondASCII(s string) bool {

@@ -112,6 +112,9 @@ func (f *fields) messageProperties(allowed propertySet, p *Publish) (willDelaySe
 	}
 	if len(kept) > 0 {
 		p.Properties = kept[:len(kept):len(kept)]
+		if f.ValidateProperties && !HasPortableProperties(p.Properties) {
+			f.malformed("", "has a control character or non-character in a property; remove it, or set broker.validate_properties: false")
+		}
 	}
 	return willDelaySeconds
 }
