@@ -48,7 +48,7 @@ adopt each bridge's live upstream session. It leaves Mosquitto and its files alo
 		}
 		return err
 	}
-	group := &cobra.Command{Use: "import", Short: "Convert another broker's configuration", Example: cmd.Example}
-	group.AddCommand(cmd)
+	group := &cobra.Command{Use: "import", Short: "Take over another broker's configuration and state", Example: cmd.Example}
+	group.AddCommand(cmd, importDatabaseCommand())
 	root.AddCommand(group)
 }

@@ -10,8 +10,8 @@ import (
 // methods write it to a log that no Broker has opened yet.
 type ImportedSession struct {
 	ClientID, Username string
-	// UserUnknown lets any admitted client with this ID resume it, once.
-	UserUnknown   bool
+	// UserInDoubt lets an anonymous client resume it too, or any client if there is no Username. The first one keeps it.
+	UserInDoubt   bool
 	ExpirySeconds uint32
 	LeftUnixMs    int64
 
@@ -60,7 +60,7 @@ func (s *ImportedSession) Create(tx *durability.Tx, exchanges []ImportedExchange
 	}
 	tx.SetKeep(s.queue, durability.KeepAll)
 	record := sessionRecord{
-		clientID: s.ClientID, username: s.Username, unclaimed: s.UserUnknown, expirySeconds: s.ExpirySeconds, leftUnixMs: s.LeftUnixMs,
+		clientID: s.ClientID, username: s.Username, unclaimed: s.UserInDoubt, expirySeconds: s.ExpirySeconds, leftUnixMs: s.LeftUnixMs,
 	}
 	tx.Put(s.queue, sessionKey, record.encode())
 	return nil

@@ -31,7 +31,7 @@ func (t *sessionTable) find(limits *settings, clientID string, who identity) *se
 		case s.certified && who.proof == anonymous: // another listener may admit any name unchecked
 		case s.username == who.username && (named == nil || s.certified):
 			named = s
-		case s.unclaimed, !s.owned && !limits.owns(who):
+		case s.unclaimed && (s.username == "" || who.username == ""), !s.owned && !limits.owns(who):
 			unowned = s
 		}
 	}

@@ -38,7 +38,7 @@ type sessionRecord struct {
 	username      string
 	owned         bool // only this user may resume it
 	certified     bool // it has been used with a certificate, so the name must be proved
-	unclaimed     bool // imported with no user name, so the first client with its ID gets it
+	unclaimed     bool // see ImportedSession.UserInDoubt
 	ended         bool
 	expirySeconds uint32
 	leftUnixMs    int64
