@@ -3,6 +3,7 @@ package rig
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,20 +12,31 @@ import (
 	"holdfast/internal/testenv"
 )
 
-// Proxy is a bad link: a loopback TCP relay that can be cut, silenced or slowed.
+const (
+	segmentBytes  = 1460
+	maxChunkBytes = 32 << 10
+)
+
+// Proxy is a bad link: a loopback TCP relay that can be cut, silenced or slowed,
+// and that counts what it carries.
 type Proxy struct {
 	Address string
 
-	target   string
-	delay    atomic.Int64
-	accepted atomic.Int64
-	running  sync.WaitGroup
+	target         string
+	delay          atomic.Int64
+	bytesPerSecond atomic.Int64
+	accepted       atomic.Int64
+	up, back       direction
+	running        sync.WaitGroup
 
 	mu           sync.Mutex
 	down, silent bool
 	repliesLost  bool
 	relays       map[*relay]bool
 }
+
+// direction is one way of the link, over all connections.
+type direction struct{ bytes, chunks atomic.Int64 }
 
 type relay struct {
 	near, far net.Conn
@@ -66,12 +78,23 @@ func (p *Proxy) Connections() int { return int(p.accepted.Load()) }
 // SetDelay holds bytes back for this long in each direction.
 func (p *Proxy) SetDelay(delay time.Duration) { p.delay.Store(int64(delay)) }
 
+// SetRate limits each direction of a connection; 0 is unlimited. What does not
+// fit waits in a deep queue, as it does in a satellite or cellular modem.
+func (p *Proxy) SetRate(bitsPerSecond int) { p.bytesPerSecond.Store(int64(bitsPerSecond / 8)) }
+
+// Bytes counts what has been passed on to the target, and back from it.
+func (p *Proxy) Bytes() (up, back int) { return int(p.up.bytes.Load()), int(p.back.bytes.Load()) }
+
+// Writes counts the pieces passed on to the target. Small writes that are apart in time count one each.
+func (p *Proxy) Writes() int { return int(p.up.chunks.Load()) }
+
 // Cut closes the present connections.
 func (p *Proxy) Cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for r := range p.relays {
 		_, _ = r.near.Close(), r.far.Close()
+		close(r.cut)
 	}
 	clear(p.relays)
 }
@@ -112,6 +135,7 @@ func (p *Proxy) Mend() {
 	for r := range p.relays {
 		if r.silent.Load() || r.repliesLost.Load() {
 			_, _ = r.near.Close(), r.far.Close()
+			close(r.cut)
 			delete(p.relays, r)
 		}
 	}
@@ -136,16 +160,16 @@ func (p *Proxy) admit(near net.Conn) {
 		_ = near.Close()
 		return
 	}
-	r := &relay{near: near, far: far}
+	r := &relay{near: near, far: far, cut: make(chan struct{})}
 	r.silent.Store(p.silent)
 	r.repliesLost.Store(p.repliesLost)
 	p.relays[r] = true
 	p.accepted.Add(1)
-	p.running.Go(func() { p.pump(r, near, far) })
-	p.running.Go(func() { p.pump(r, far, near) })
+	p.running.Go(func() { p.pump(r, near, far, &p.up) })
+	p.running.Go(func() { p.pump(r, far, near, &p.back) })
 }
 
-func (p *Proxy) pump(r *relay, from, to net.Conn) {
+func (p *Proxy) pump(r *relay, from, to net.Conn, carried *direction) {
 	type chunk struct {
 		due  time.Time
 		data []byte
@@ -153,22 +177,40 @@ func (p *Proxy) pump(r *relay, from, to net.Conn) {
 	inTransit := make(chan chunk, 1024)
 	p.running.Go(func() {
 		defer close(inTransit)
-		for buffer := make([]byte, 32<<10); ; {
+		var sentAt time.Time // when the last byte so far has left this end
+		for buffer := make([]byte, maxChunkBytes); ; {
 			n, err := from.Read(buffer)
 			if err != nil {
 				return
 			}
-			inTransit <- chunk{time.Now().Add(time.Duration(p.delay.Load())), bytes.Clone(buffer[:n])}
+			if now := time.Now(); sentAt.Before(now) {
+				sentAt = now
+			}
+			rate, size := p.bytesPerSecond.Load(), n
+			if rate > 0 {
+				size = max(segmentBytes, int(rate/100))
+			}
+			for data := range slices.Chunk(bytes.Clone(buffer[:n]), size) {
+				if rate > 0 {
+					sentAt = sentAt.Add(time.Duration(len(data)) * time.Second / time.Duration(rate))
+				}
+				inTransit <- chunk{sentAt.Add(time.Duration(p.delay.Load())), data}
+			}
 		}
 	})
-	passes := func() bool { return !r.silent.Load() && (to == r.far || !r.repliesLost.Load()) }
 	for c := range inTransit {
-		time.Sleep(time.Until(c.due))
-		if passes() {
+		select {
+		case <-time.After(time.Until(c.due)):
+		case <-r.cut:
+			continue
+		}
+		if !r.silent.Load() {
+			carried.bytes.Add(int64(len(c.data)))
+			carried.chunks.Add(1)
 			_, _ = to.Write(c.data)
 		}
 	}
-	if passes() {
+	if !r.silent.Load() {
 		_ = to.Close()
 	}
 }
