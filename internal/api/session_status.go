@@ -4,8 +4,10 @@ import "time"
 
 // SessionStatus describes one upstream session.
 type SessionStatus struct {
-	Name     string `json:"name"`
-	URL      string `json:"url"`
+	Name string `json:"name"`
+	URL  string `json:"url"`
+	// URLInUse is URL or one of the fallbacks, and empty while the session is disconnected.
+	URLInUse string `json:"url_in_use,omitempty"`
 	ClientID string `json:"client_id"`
 	Mode     string `json:"mode"`
 	State    string `json:"state"`
@@ -17,6 +19,9 @@ type SessionStatus struct {
 	Lease   *LeaseStatus   `json:"lease,omitempty"`
 	// Unmatched counts deliveries that matched no route and nothing in the ledger, since start.
 	Unmatched uint64 `json:"unmatched"`
+	// SentBytes and ReceivedBytes are counted at the socket, since start.
+	SentBytes     uint64 `json:"sent_bytes"`
+	ReceivedBytes uint64 `json:"received_bytes"`
 	// Task is what a running `migrate` or `session` command is doing.
 	Task string `json:"task,omitempty"`
 	// ExpiresAt is when the upstream would expire the session, while it is disconnected.

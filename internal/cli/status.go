@@ -76,10 +76,11 @@ func printSessions(w io.Writer, sessions []api.SessionStatus) {
 		return
 	}
 	_, _ = fmt.Fprintln(w)
-	table := NewTable(w, "SESSION", "URL", "STATE", "NOTE")
+	table := NewTable(w, "SESSION", "URL", "STATE", "SENT", "RECEIVED", "NOTE")
 	filters := 0
 	for _, session := range sessions {
-		table.Row(session.Name, session.URL, session.State, sessionNote(session))
+		table.Row(session.Name, cmp.Or(session.URLInUse, session.URL), session.State,
+			Bytes(int64(session.SentBytes)), Bytes(int64(session.ReceivedBytes)), sessionNote(session))
 		filters += len(session.Filters)
 	}
 	_ = table.Flush()
@@ -104,6 +105,9 @@ func sessionNote(session api.SessionStatus) string {
 	var notes []string
 	if session.Reason != "" {
 		notes = append(notes, session.Reason)
+	}
+	if session.URLInUse != "" && session.URLInUse != session.URL {
+		notes = append(notes, "on a fallback address")
 	}
 	if lease := session.Lease; lease != nil && lease.Owner == "" {
 		notes = append(notes, "no lease owner")

@@ -28,9 +28,7 @@ func (l *loader) checkSession(c *Config, index int) {
 		l.fail(key+".name", "local is the name of the local broker; choose another")
 	}
 	l.checkName(key+".name", s.Name, taken)
-	if l.checkURL(key, s) {
-		l.checkSessionTLS(key, s)
-	}
+	l.checkLink(key, s)
 	if s.IsAMQP() {
 		l.checkAMQP(key, s)
 		return
@@ -53,16 +51,15 @@ func endpointOf(address string) string {
 	return u.Scheme + "://" + hostPort + strings.TrimSuffix(u.Path, "/")
 }
 
-// checkURL moves credentials out of the URL. It never quotes the URL, which may hold them.
-func (l *loader) checkURL(session string, s *Session) bool {
-	key := session + ".url"
-	if !l.require(key, s.URL, "write one such as mqtts://broker.example:8883") {
-		return false
+// parseURL returns nil for what is no URL at all. It never quotes the URL, which may hold credentials.
+func (l *loader) parseURL(key, address string) *url.URL {
+	if !l.require(key, address, "write one such as mqtts://broker.example:8883") {
+		return nil
 	}
-	u, err := url.Parse(strings.TrimSpace(s.URL))
+	u, err := url.Parse(strings.TrimSpace(address))
 	if err != nil || u.Hostname() == "" || strings.Contains(u.EscapedPath()+u.Fragment, "@") {
 		l.fail(key, "is not a URL such as mqtts://broker.example:8883; give credentials as username and password")
-		return false
+		return nil
 	}
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), "1"), 10, 16)
 	switch {
@@ -74,6 +71,16 @@ func (l *loader) checkURL(session string, s *Session) bool {
 		l.fail(key, "the port is out of range; use one from 1 to 65535")
 	case strings.HasPrefix(u.Scheme, "mqtt") && (len(u.Path) > 1 || u.RawQuery != "" || u.Fragment != ""):
 		l.fail(key, "an %s URL ends after the port; topics go in routes, and a path needs ws or wss", u.Scheme)
+	}
+	return u
+}
+
+// checkURL moves credentials out of the URL.
+func (l *loader) checkURL(session string, s *Session) bool {
+	key := session + ".url"
+	u := l.parseURL(key, s.URL)
+	if u == nil {
+		return false
 	}
 	if u.User != nil {
 		password, hasPassword := u.User.Password()
@@ -90,7 +97,7 @@ func (l *loader) checkURL(session string, s *Session) bool {
 }
 
 func (l *loader) checkSessionTLS(key string, s *Session) {
-	if scheme := s.Scheme(); !slices.Contains([]string{"mqtts", "wss", "amqps"}, scheme) {
+	if scheme := s.Scheme(); !slices.ContainsFunc(s.URLs(), isEncrypted) && !isEncrypted(s.Proxy.Reveal()) {
 		if s.TLS != nil {
 			l.fail(key+".tls", "%s:// is not encrypted; write %ss:// in the URL, or remove tls", scheme, scheme)
 		}
@@ -105,7 +112,8 @@ func (l *loader) checkSessionTLS(key string, s *Session) {
 func (l *loader) checkAMQP(key string, s *Session) {
 	l.refuse(key, "applies only to an MQTT session",
 		"client_id", "protocol", "session_expiry", "receive_maximum", "ack_after", "unmatched_grace",
-		"reconcile_timeout", "on_pinned_replay", "lease_ttl", "barrier_topic", "state_topic", "loop_mark")
+		"reconcile_timeout", "on_pinned_replay", "lease_ttl", "barrier_topic", "state_topic", "loop_mark",
+		"max_qos", "retain", "try_private")
 	if s.Mode != Ephemeral {
 		l.refuse(key, "an AMQP destination has no broker session to hold", "mode")
 	}
@@ -181,6 +189,7 @@ func (l *loader) warnOfIdleKeys(key string, s *Session) {
 		{"unmatched_grace", noLedger, ephemeral && s.UnmatchedGrace != usual.UnmatchedGrace},
 		{"on_pinned_replay", noLedger, ephemeral && s.OnPinnedReplay != usual.OnPinnedReplay},
 		{"receive_maximum", "MQTT 3.1.1 cannot tell the upstream", old && s.ReceiveMaximum != usual.ReceiveMaximum},
+		{"try_private", "MQTT 5 keeps the retain flag and sends nothing back without it", !old && s.TryPrivate},
 		{"loop_mark", "MQTT 3.1.1 has no user properties", old && s.LoopMark && l.isWritten(key+".loop_mark")},
 	} {
 		if idle.applies {

@@ -13,8 +13,13 @@ import (
 type Session struct {
 	Name string `key:"name"`
 	// URL holds no credentials: those written in it are moved to Username and Password.
-	URL      string `key:"url"`
-	ClientID string `key:"client_id"`
+	URL string `key:"url"`
+	// FallbackURLs are other addresses of the same broker, without credentials.
+	FallbackURLs []string `key:"fallback_urls"`
+	// Proxy is a URL, which may hold credentials. Use ProxyURL.
+	Proxy     Secret    `key:"proxy"`
+	Reconnect Reconnect `key:"reconnect"`
+	ClientID  string    `key:"client_id"`
 	// Mode is Ephemeral for an AMQP destination, which has no ledger.
 	Mode     Mode   `key:"mode" oneof:"persistent exclusive ephemeral"`
 	Protocol string `key:"protocol,protocol" oneof:"5 3.1.1"`
@@ -30,19 +35,30 @@ type Session struct {
 	Username         string        `key:"username"`
 	Password         Secret        `key:"password"`
 	PasswordFile     string        `key:"password_file,file"`
-	// TLS is non-nil exactly when the URL's scheme is mqtts, wss or amqps.
+	// TLS is non-nil exactly when one of the URLs, or the proxy, is encrypted.
 	TLS       *TLS          `key:"tls"`
 	Keepalive time.Duration `key:"keepalive,whole_seconds" max:"65535s"`
 	// MaxPublishRate is in messages a second; 0 is unlimited.
 	MaxPublishRate float64 `key:"max_publish_rate"`
 	// MaxPacketSize is 0 when only the upstream's own limit applies.
-	MaxPacketSize  int           `key:"max_packet_size,byte_limit" min:"16" max:"268435460"`
+	MaxPacketSize int `key:"max_packet_size,byte_limit" min:"16" max:"268435460"`
+	// MaxQoS and Retain are the limits of a broker that cannot announce them.
+	MaxQoS         byte          `key:"max_qos" max:"2"`
+	Retain         bool          `key:"retain"`
+	TryPrivate     bool          `key:"try_private"`
 	LoopMark       bool          `key:"loop_mark"`
 	StateTopic     string        `key:"state_topic"`
 	PublishTimeout time.Duration `key:"publish_timeout" min:"1ms"`
 	AMQP           AMQP          `key:"amqp"`
 	// MosquittoLocalClientID names the queue in a mosquitto.db that is this session's backlog.
 	MosquittoLocalClientID string `key:"mosquitto_local_clientid"`
+}
+
+// Reconnect bounds the waits between connections. MinDelay is the least of the three.
+type Reconnect struct {
+	MinDelay        time.Duration `key:"min_delay" min:"1ms" max:"24h"`
+	MaxDelay        time.Duration `key:"max_delay" min:"1ms" max:"24h"`
+	MaxRefusedDelay time.Duration `key:"max_refused_delay" min:"1ms" max:"24h"`
 }
 
 // AMQP says where an AMQP session publishes, and what it declares.
@@ -101,6 +117,9 @@ func (s Session) Scheme() string {
 	}
 	return u.Scheme
 }
+
+// URLs lists the broker's addresses in the order in which they are tried.
+func (s Session) URLs() []string { return append([]string{s.URL}, s.FallbackURLs...) }
 
 // IsAMQP reports whether the session is an AMQP destination.
 func (s Session) IsAMQP() bool { return strings.HasPrefix(s.Scheme(), "amqp") }

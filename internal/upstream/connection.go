@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,9 @@ import (
 
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
-	"holdfast/internal/upstream/amqp"
 	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
 	"holdfast/outbox"
-	"holdfast/router"
 )
 
 const (
@@ -24,6 +23,8 @@ const (
 	disconnectTimeout = 2 * time.Second
 	maxRequestTimeout = time.Minute
 	maxOpenRequests   = 64
+	// suspicionTime is how long a connection goes without a feature that is only suspected.
+	suspicionTime = 10 * time.Minute
 )
 
 // destination is what MQTT and AMQP connections have in common.
@@ -39,64 +40,24 @@ type connection struct {
 	session  *session
 	settings *settings
 	link     destination
+	// address is the one in use, and first is the session's url.
+	address, first *address
 	// mqtt and intake are nil on an AMQP connection.
 	mqtt    *link.Conn
 	intake  *intake
 	granted link.Granted
 	durable bool
+	// omitted is what the connection goes without, and suspected the part of it that is not proven.
+	omitted, suspected features
+	// stateUnanswered is set from the link state's message until the broker answers it.
+	stateUnanswered atomic.Bool
+	stateRefusal    atomic.Pointer[error]
 
 	// err is the first cause given to fail. The rest belongs to the driver.
 	err         atomic.Pointer[error]
 	serving     bool
 	stopSending context.CancelFunc
 	sending     sync.WaitGroup
-}
-
-func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (*connection, error) {
-	conn := &connection{session: s, settings: c, durable: !how.CleanStart}
-	if c.IsAMQP() {
-		amqpConn, err := amqp.Dial(ctx, c.Session)
-		conn.link = amqpConn
-		return conn, config.WithTLSAdvice(err)
-	}
-	options, err := linkOptions(c, how)
-	if err != nil {
-		return nil, err
-	}
-	options.MayWrite = s.fence()
-	if conn.mqtt, err = link.Dial(ctx, options); err != nil {
-		return nil, config.WithTLSAdvice(err)
-	}
-	conn.link, conn.granted = conn.mqtt, conn.mqtt.Granted()
-	conn.intake = newIntake(s, conn.mqtt.Ack, options.MayWrite, conn.fail)
-	conn.intake.repeatsRetained = options.Version == mqtt.V311
-	return conn, nil
-}
-
-func linkOptions(c *settings, how machine.Dial) (options link.Options, err error) {
-	options = link.Options{
-		URL: c.URL, Version: mqtt.V5, ClientID: c.ClientID, Username: c.Username, Password: c.Password.Reveal(),
-		CleanStart: how.CleanStart, KeepAlive: c.Keepalive, ReceiveMaximum: c.ReceiveMaximum,
-		MaxSendBytes: c.MaxPacketSize, MaxReceiveBytes: c.maxReceiveBytes,
-	}
-	if c.Protocol == config.Protocol311 {
-		options.Version = mqtt.V311
-	}
-	if !how.CleanStart {
-		options.SessionExpiry = c.SessionExpiry
-	}
-	if c.StateTopic != "" {
-		options.Will = linkState(c.StateTopic, "0")
-	}
-	if c.TLS != nil {
-		options.TLS, err = c.TLS.Client(options.URL)
-	}
-	return options, err
-}
-
-// linkState has the payloads of a Mosquitto bridge's notifications.
-func linkState(topic, payload string) *router.Message {
-	return &router.Message{Topic: topic, Payload: []byte(payload), QoS: 1, Retain: true}
 }
 
 // serve starts the traffic in both directions.
@@ -106,11 +67,27 @@ func (c *connection) serve() {
 	if c.mqtt != nil {
 		c.intake.start()
 		c.mqtt.Start(c.intake.receive)
-		if c.settings.StateTopic != "" {
-			c.sending.Go(func() { c.publishUp(ctx) })
-		}
 	}
+	if c.address != c.first {
+		c.sending.Go(func() { c.watchFirstAddress(ctx) })
+	}
+	if c.suspected != 0 {
+		c.sending.Go(func() {
+			if sleep(ctx, suspicionTime) {
+				c.notify((*machine.Machine).Reconnect)
+			}
+		})
+	}
+	stateDone := make(chan struct{})
 	c.sending.Go(func() {
+		defer close(stateDone)
+		c.publishUp(ctx)
+	})
+	stateFirst := c.address.search.stateLosses > 0
+	c.sending.Go(func() {
+		if stateFirst { // so that neither is blamed for the other's hang-up
+			<-stateDone
+		}
 		if err := c.session.outbox.Serve(ctx, c.link); err != nil && ctx.Err() == nil {
 			c.fail(err)
 		}
@@ -118,10 +95,39 @@ func (c *connection) serve() {
 }
 
 func (c *connection) publishUp(ctx context.Context) {
-	err := c.mqtt.Publish(ctx, linkState(c.settings.StateTopic, "1"))
-	if err != nil && ctx.Err() == nil && c.failure() == nil {
+	state := c.linkState("1")
+	if state == nil {
+		return
+	}
+	c.stateUnanswered.Store(true)
+	limited, cancel := c.patience(ctx, c.settings.PublishTimeout)
+	defer cancel()
+	err := c.mqtt.Publish(limited, state)
+	if err == nil && min(state.QoS, c.granted.MaxQoS) == 0 {
+		err = c.mqtt.Ping(limited)
+	}
+	if ctx.Err() != nil || c.failure() != nil {
+		return
+	}
+	c.stateUnanswered.Store(false)
+	if err != nil {
+		c.stateRefusal.Store(&err)
 		c.session.logger.Warn("the broker did not take the link state; check state_topic and its ACL", "error", err)
 	}
+}
+
+// patience returns a context that ends with errNoAnswer once the broker has had that long to answer.
+func (c *connection) patience(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, errNoAnswer)
+}
+
+// notify reports an event to the machine, unless the connection has been replaced.
+func (c *connection) notify(event func(*machine.Machine)) {
+	c.session.notify(func(m *machine.Machine, _ time.Time) {
+		if c.session.conn == c {
+			event(m)
+		}
+	})
 }
 
 // fail asks the driver to replace the connection.
@@ -157,7 +163,7 @@ func (c *connection) close() {
 		defer cancel()
 		c.mqtt.Start(nil)
 		// With the will, the upstream state topic ends right however the link ends.
-		_ = c.mqtt.Disconnect(ctx, link.Goodbye{WithWill: c.settings.StateTopic != ""})
+		_ = c.mqtt.Disconnect(ctx, link.Goodbye{WithWill: c.linkState("0") != nil})
 	}
 	c.link.Close()
 	<-c.link.Done()
@@ -185,7 +191,7 @@ func (c *connection) requestTimeout() time.Duration {
 
 // ping reports whether the broker answers, and fails the connection if not.
 func (c *connection) ping(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeoutCause(ctx, c.requestTimeout(), errNoAnswer)
+	ctx, cancel := c.patience(ctx, c.requestTimeout())
 	defer cancel()
 	err := c.mqtt.Ping(ctx)
 	if err != nil {
@@ -208,14 +214,14 @@ func request[Filter string | machine.Subscription](
 	for range min(len(filters), maxOpenRequests) {
 		senders.Go(func() {
 			for i := int(next.Add(1)) - 1; i < len(filters); i = int(next.Add(1)) - 1 {
-				timer := time.AfterFunc(timeout, func() { giveUp(errNoAnswer) })
-				code, err := send(ctx, filters[i])
-				timer.Stop()
+				limited, cancel := c.patience(ctx, timeout)
+				code, err := send(limited, filters[i])
 				if err != nil {
-					giveUp(err)
+					giveUp(cmp.Or(context.Cause(limited), err))
 					err = context.Cause(ctx)
 					c.fail(err)
 				}
+				cancel()
 				answers[i] = machine.Answer{Code: byte(code), Err: err}
 			}
 		})

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"time"
 
+	"holdfast/internal/config"
 	"holdfast/internal/store"
 	"holdfast/internal/upstream/classify"
 	"holdfast/internal/upstream/machine"
+	"holdfast/internal/upstream/transport"
 	"holdfast/lease"
 	"holdfast/ledger"
 )
@@ -174,11 +176,15 @@ func (s *session) sendMarker(ctx context.Context, marker machine.SendMarker) {
 
 func (s *session) dial(ctx context.Context, how machine.Dial) {
 	used := s.settings.Load()
-	conn, err := s.connect(ctx, used, how)
+	conn, unconfirmed, err := s.connect(ctx, used, how)
 	if err != nil {
 		if ctx.Err() == nil {
 			s.notify(func(m *machine.Machine, now time.Time) {
-				m.DialFailed(now, err)
+				if err = config.WithTLSAdvice(err); transport.IsRefusedLogin(err) {
+					m.LoginRefused(now, err)
+				} else {
+					m.DialFailed(now, err)
+				}
 				// When an earlier process was last connected is unknown, so this is the latest that it can be.
 				if s.expiresAt.IsZero() && m.Recorded() {
 					s.expiresAt = used.expiresAt(now, used.SessionExpiry)
@@ -190,8 +196,12 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 	var sessionLost bool
 	s.notify(func(m *machine.Machine, now time.Time) {
 		s.conn, s.expiresAt = conn, time.Time{}
-		sessionLost = m.Connected(now, how, machine.Facts{SessionPresent: conn.granted.SessionPresent, Identifiers: conn.granted.SubscriptionIDs})
-		if needsReconnect(used.Session, s.settings.Load().Session) {
+		sessionLost = m.Connected(now, how, machine.Facts{
+			SessionPresent: conn.granted.SessionPresent, Identifiers: conn.granted.SubscriptionIDs,
+			// A broker that announces QoS 0 is still asked for 1, so that status shows what is lost.
+			MaxQoS: min(used.MaxQoS, max(conn.granted.MaxQoS, 1)),
+		})
+		if unconfirmed || needsReconnect(used.Session, s.settings.Load().Session) {
 			m.Reconnect()
 		}
 	})
@@ -204,12 +214,21 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 	if warning := conn.expiryWarning(); warning != "" {
 		s.logger.Warn(warning)
 	}
+	if conn.omitted != 0 && !unconfirmed {
+		s.logger.Warn(conn.omitted.advice())
+	}
+	if conn.address != conn.first {
+		s.logger.Warn("connected to a fallback address; the first is used again once it answers", "url", shownURL(conn.address.url))
+	}
 }
 
 func (s *session) disconnect() {
 	conn := s.conn
 	cause := conn.failure()
 	conn.close()
+	if conn.serving && conn.mqtt != nil {
+		conn.address.search.ended(cause != nil && conn.stateUnanswered.Load() && !conn.mqtt.Blameless())
+	}
 	s.notify(func(m *machine.Machine, now time.Time) {
 		s.conn = nil
 		if conn.durable {

@@ -25,6 +25,7 @@ import (
 	"holdfast/internal/dispatch"
 	"holdfast/internal/upstream/classify"
 	"holdfast/internal/upstream/machine"
+	"holdfast/internal/upstream/transport"
 	"holdfast/lease"
 	"holdfast/ledger"
 	"holdfast/outbox"
@@ -72,6 +73,7 @@ func (c *settings) forMachine() machine.Settings {
 		Name: c.Name, Mode: string(c.Mode), Ephemeral: c.Mode == config.Ephemeral, Exclusive: c.Mode == config.Exclusive,
 		Expiry: c.SessionExpiry, Grace: c.UnmatchedGrace, ReconcileTimeout: c.ReconcileTimeout,
 		Policy: policies[c.OnPinnedReplay], BarrierTopic: c.BarrierTopic, Routes: c.routes,
+		Backoff: machine.Backoff(c.Reconnect), Fallbacks: len(c.FallbackURLs),
 	}
 }
 
@@ -80,7 +82,7 @@ func needsReconnect(before, after config.Session) bool {
 	after.AckAfter, after.OnPinnedReplay, after.BarrierTopic = before.AckAfter, before.OnPinnedReplay, before.BarrierTopic
 	after.UnmatchedGrace, after.ReconcileTimeout, after.LeaseTTL = before.UnmatchedGrace, before.ReconcileTimeout, before.LeaseTTL
 	after.MaxPublishRate, after.LoopMark, after.PublishTimeout = before.MaxPublishRate, before.LoopMark, before.PublishTimeout
-	after.PasswordFile = before.PasswordFile
+	after.PasswordFile, after.Reconnect = before.PasswordFile, before.Reconnect
 	return !reflect.DeepEqual(before, after)
 }
 
@@ -104,6 +106,7 @@ type session struct {
 	settings atomic.Pointer[settings]
 	table    atomic.Pointer[classify.Table]
 	counts   counts
+	meter    transport.Meter
 	// lapsedToken is that of the last term that ended without being given up.
 	lapsedToken atomic.Uint64
 	// These belong to the current connection's intake, and between connections to the driver.
@@ -124,6 +127,7 @@ type session struct {
 
 	wake      chan struct{}
 	announced announcement
+	memory    dialMemory
 	acquiring sync.WaitGroup
 	watching  sync.WaitGroup
 	cancel    context.CancelFunc
@@ -195,6 +199,7 @@ func (s *session) update(next *settings) {
 	s.notify(func(m *machine.Machine, _ time.Time) {
 		before := s.settings.Swap(next)
 		m.Configure(next.forMachine())
+		m.DialNow()
 		if needsReconnect(before.Session, next.Session) {
 			m.Reconnect()
 			s.interrupt()

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	reasonNoRoom  = "no_room"
-	reasonBlocked = "broker_blocked"
+	reasonNoRoom         = "no_room"
+	reasonBlocked        = "broker_blocked"
+	reasonSettingRefused = "setting_refused"
 
 	unmatchedLogInterval = 10 * time.Second
 	maxLoggedTopicBytes  = 256
@@ -37,11 +38,16 @@ func (s *session) stateLocked() (string, api.Level) {
 	return state, level
 }
 
+// shownURL is the canonical form, which has no query: that is where signed credentials go.
+func shownURL(url string) string {
+	canonical, _ := ledger.NewIdentity(url, "any")
+	return cmp.Or(canonical.Broker, url)
+}
+
 func (s *session) status() api.SessionStatus {
 	c := s.settings.Load()
-	// The canonical URL has no query, which is where signed credentials go.
-	canonical, _ := ledger.NewIdentity(c.URL, s.name)
-	status := api.SessionStatus{Name: s.name, URL: cmp.Or(canonical.Broker, c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
+	status := api.SessionStatus{Name: s.name, URL: shownURL(c.URL), ClientID: c.ClientID, Mode: string(c.Mode)}
+	status.SentBytes, status.ReceivedBytes = s.meter.Sent.Load(), s.meter.Received.Load()
 	status.Unmatched = s.counts.unmatched.Load()
 	s.mu.Lock()
 	status.State, status.Level = s.stateLocked()
@@ -55,6 +61,9 @@ func (s *session) status() api.SessionStatus {
 	}
 	conn := s.conn
 	s.mu.Unlock()
+	if conn != nil {
+		status.URLInUse = shownURL(conn.address.url)
+	}
 	if s.keeper != nil {
 		s.describeLease(&status)
 	}
@@ -94,6 +103,12 @@ func (s *session) flowTrouble(conn *connection) (reason, advice string) {
 		if blocked := conn.intake.blocked.Load(); blocked != nil {
 			return reasonNoRoom, fmt.Sprintf("Deliveries wait on the broker, unacknowledged, until there is room: %v. See runbooks/backlog.md.", *blocked)
 		}
+	}
+	if conn.omitted != 0 {
+		return reasonSettingRefused, conn.omitted.advice()
+	}
+	if refusal := conn.stateRefusal.Load(); refusal != nil {
+		return reasonSettingRefused, fmt.Sprintf("The link's state is not on state_topic: %v. Allow that topic there, or remove state_topic.", *refusal)
 	}
 	return "", conn.expiryWarning()
 }

@@ -42,6 +42,8 @@ type relay struct {
 	near, far net.Conn
 	// A relay that has lost bytes stays silent: a stream with a hole is no link fault.
 	silent, repliesLost atomic.Bool
+	// cut is closed by Cut, which loses what is in transit.
+	cut chan struct{}
 }
 
 // StartProxy relays to the target until the test ends.

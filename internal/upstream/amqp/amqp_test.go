@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"holdfast/internal/config"
+	"holdfast/internal/upstream/transport"
 	"holdfast/outbox"
 	"holdfast/router"
 )
@@ -101,7 +102,7 @@ func TestCancelEndsADialThatGetsNoAnswer(t *testing.T) {
 	defer silent.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := Dial(ctx, config.Session{URL: "amqp://" + silent.Addr().String()}); !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := Dial(ctx, config.Session{URL: "amqp://" + silent.Addr().String()}, transport.Dialer{}, nil); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,6 +5,7 @@ package amqp
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -13,32 +14,33 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"holdfast/internal/config"
+	"holdfast/internal/upstream/transport"
 )
 
 const defaultTimeout = 30 * time.Second
 
 // Dial connects, and declares what the session names. It does not retry, and
 // the context bounds only the call.
-func Dial(ctx context.Context, session config.Session) (*Conn, error) {
+func Dial(ctx context.Context, session config.Session, dialer transport.Dialer, tlsConfig *tls.Config) (*Conn, error) {
 	timeout := cmp.Or(session.PublishTimeout, defaultTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, defaultTimeout, fmt.Errorf("no answer from RabbitMQ: %w", context.DeadlineExceeded))
 	defer cancel()
 
-	settings, err := settingsOf(&session)
-	if err != nil {
-		return nil, err
-	}
+	settings := settingsOf(&session, tlsConfig)
 	var socket net.Conn
 	stopWatching := func() bool { return true }
-	settings.Dial = func(network, address string) (net.Conn, error) {
-		var dialer net.Dialer
-		tcp, err := dialer.DialContext(ctx, network, address)
+	settings.Dial = func(_, address string) (net.Conn, error) {
+		var tcp *net.TCPConn
+		stream, err := dialer.Dial(ctx, address, func(conn *net.TCPConn) (net.Conn, error) {
+			tcp = conn
+			return timedWrites{conn, timeout}, nil
+		})
 		if err != nil {
 			return nil, err
 		}
-		socket = timedWrites{tcp, timeout}
+		socket = tcp
 		stopWatching = context.AfterFunc(ctx, func() { _ = tcp.Close() })
-		return socket, nil
+		return stream, nil
 	}
 
 	connection, channel, err := open(&session, settings)
@@ -57,8 +59,7 @@ func Dial(ctx context.Context, session config.Session) (*Conn, error) {
 	return start(socket, connection, channel, &session, timeout), nil
 }
 
-func settingsOf(session *config.Session) (amqp091.Config, error) {
-	tlsConfig, err := session.TLS.Client(session.URL)
+func settingsOf(session *config.Session, tlsConfig *tls.Config) amqp091.Config {
 	settings := amqp091.Config{TLSClientConfig: tlsConfig, Heartbeat: session.Keepalive, Properties: amqp091.NewConnectionProperties()}
 	settings.Properties.SetClientConnectionName("holdfast " + session.Name)
 	switch {
@@ -67,16 +68,16 @@ func settingsOf(session *config.Session) (amqp091.Config, error) {
 	case tlsConfig != nil && len(tlsConfig.Certificates) > 0:
 		settings.SASL = []amqp091.Authentication{&amqp091.ExternalAuth{}, &amqp091.PlainAuth{Username: "guest", Password: "guest"}}
 	}
-	return settings, err
+	return settings
 }
 
 func open(session *config.Session, settings amqp091.Config) (*amqp091.Connection, *amqp091.Channel, error) {
 	connection, err := amqp091.DialConfig(session.URL, settings)
 	switch {
 	case errors.Is(err, amqp091.ErrCredentials), errors.Is(err, amqp091.ErrSASL):
-		return nil, nil, fmt.Errorf("RabbitMQ refused the login; check the session's username and password: %w", err)
+		return nil, nil, transport.RefusedLogin(fmt.Errorf("RabbitMQ refused the login; check the session's username and password: %w", err))
 	case errors.Is(err, amqp091.ErrVhost), codeOf(err) == amqp091.NotAllowed:
-		return nil, nil, fmt.Errorf("RabbitMQ refused the virtual host; check the URL's path and the user's permissions: %w", err)
+		return nil, nil, transport.RefusedLogin(fmt.Errorf("RabbitMQ refused the virtual host; check the URL's path and the user's permissions: %w", err))
 	case err != nil:
 		return nil, nil, err
 	}

@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,8 +18,7 @@ type Conn struct {
 	// These are set before Dial returns. Only readLoop uses reader after that.
 	options Options
 	granted Granted
-	stream  net.Conn
-	socket  *socket
+	carrier
 	reader  *mqtt.Reader
 	decoder mqtt.Decoder
 	control control
@@ -65,10 +63,10 @@ type control interface {
 	wait()
 }
 
-func newConn(o Options, stream net.Conn, socket *socket) *Conn {
+func newConn(o Options, t carrier) *Conn {
 	c := &Conn{
-		options: o, stream: stream, socket: socket,
-		reader:  mqtt.NewReader(stream, maxConnackBytes),
+		options: o, carrier: t,
+		reader:  mqtt.NewReader(t.stream, maxConnackBytes),
 		decoder: mqtt.Decoder{Version: o.Version, FromServer: true, AllowInvalidUTF8: true},
 		done:    make(chan struct{}), started: make(chan struct{}),
 		confirms:  make(chan []outbox.Confirm, 1),

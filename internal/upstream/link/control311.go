@@ -12,7 +12,7 @@ type control311 struct{ conn *Conn }
 func (s control311) connect() error {
 	c, o := s.conn, &s.conn.options
 	connect := mqtt.Connect{
-		Version: o.Version, ClientID: o.ClientID, CleanStart: o.CleanStart, KeepAliveSeconds: o.keepAliveSeconds(),
+		Version: o.Version, Bridge: o.Bridge, ClientID: o.ClientID, CleanStart: o.CleanStart, KeepAliveSeconds: o.keepAliveSeconds(),
 		// A password needs a user name here, even an empty one [3.1.1 MQTT-3.1.2-22].
 		HasUsername: o.Username != "" || o.Password != "", Username: o.Username,
 		HasPassword: o.Password != "", Password: []byte(o.Password),

@@ -6,20 +6,24 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"holdfast/internal/mqtt"
+	"holdfast/internal/upstream/transport"
 )
 
 const (
 	defaultTimeout  = 30 * time.Second
 	maxConnackBytes = 1 << 20
-	// window311 stands in for the Receive Maximum that 3.1.1 lacks.
-	window311 = 1024
 	// maxWindow keeps most packet IDs free, however much the broker allows.
 	maxWindow = 8192
 )
+
+var loginRefusals = []mqtt.Reason{
+	mqtt.ClientIDNotValid, mqtt.BadUsernameOrPassword, mqtt.NotAuthorized, mqtt.Banned, mqtt.BadAuthenticationMethod,
+}
 
 // Dial connects and waits for the CONNACK. A refusal is a *BrokerError. The
 // context bounds only the call. Follow it with Start, and end the connection
@@ -34,22 +38,24 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, o.Timeout, fmt.Errorf("no answer within %s: %w", o.Timeout, context.DeadlineExceeded))
 	defer cancel()
-	stream, socket, err := openTransport(ctx, &o)
+	t, err := openTransport(ctx, &o)
 	if err != nil {
 		return nil, err
 	}
 
-	c := newConn(o, stream, socket)
+	c := newConn(o, t)
 	c.workers.Go(c.writeLoop)
 	stopWatching := context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })
+	began := time.Now()
 	err = c.control.connect()
+	c.pings.roundTrip = time.Since(began)
 	if !stopWatching() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
 		c.end(err)
 		c.finish()
-		return nil, c.Err()
+		return nil, &HandshakeError{c.Err()}
 	}
 	c.window = make(chan struct{}, c.granted.ReceiveMaximum)
 	c.workers.Go(c.readLoop)
@@ -92,6 +98,8 @@ func (c *Conn) readConnack() (mqtt.Connack, error) {
 	switch {
 	case err != nil:
 		return connack, err
+	case slices.Contains(loginRefusals, connack.Reason):
+		return connack, transport.RefusedLogin(brokerError(mqtt.CONNACK, connack.Reason, &connack.Properties))
 	case connack.Reason.Failed():
 		return connack, brokerError(mqtt.CONNACK, connack.Reason, &connack.Properties)
 	case connack.Properties.AuthMethod != nil: // Paho would call a handler that is not there
@@ -112,15 +120,15 @@ func grant(o *Options, connack *mqtt.Connack) Granted {
 		KeepAlive:      time.Duration(*cmp.Or(p.ServerKeepAliveSeconds, new(o.keepAliveSeconds()))) * time.Second,
 		ReceiveMaximum: min(cmp.Or(int(p.ReceiveMaximum), maxWindow), maxWindow),
 		MaxPacketBytes: int(min(cmp.Or(p.MaximumPacketBytes, mqtt.MaxPacketBytes), mqtt.MaxPacketBytes)),
-		MaxQoS:         *cmp.Or(p.MaximumQoS, new(byte(2))),
-		Retain:         !p.NoRetain, Wildcards: !p.NoWildcards, SharedSubscriptions: !p.NoSharedSubscriptions,
+		MaxQoS:         min(*cmp.Or(p.MaximumQoS, new(byte(2))), *cmp.Or(o.MaxQoS, new(byte(2)))),
+		Retain:         !p.NoRetain && !o.NoRetain, Wildcards: !p.NoWildcards, SharedSubscriptions: !p.NoSharedSubscriptions,
 		SubscriptionIDs: !p.NoSubscriptionIDs,
 	}
 	if o.MaxSendBytes > 0 {
 		g.MaxPacketBytes = min(g.MaxPacketBytes, o.MaxSendBytes)
 	}
 	if o.Version != mqtt.V5 {
-		g.ReceiveMaximum, g.SubscriptionIDs = window311, false
+		g.SubscriptionIDs = false
 	}
 	return g
 }

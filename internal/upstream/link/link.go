@@ -14,13 +14,15 @@ import (
 	"time"
 
 	"holdfast/internal/mqtt"
+	"holdfast/internal/upstream/transport"
 	"holdfast/router"
 )
 
 // Options describe one connection.
 type Options struct {
 	// URL has the scheme mqtt, mqtts, ws or wss. Credentials in it are ignored.
-	URL string
+	URL    string
+	Dialer transport.Dialer
 	// TLS serves mqtts and wss; nil trusts the system's roots.
 	TLS *tls.Config
 	// Version is mqtt.V5, the default, or mqtt.V311.
@@ -28,6 +30,9 @@ type Options struct {
 
 	ClientID, Username, Password string
 	CleanStart                   bool
+	// Bridge announces a bridge on 3.1.1, as Mosquitto does. A broker that knows the flag keeps
+	// the retain flag of what it delivers, and does not send our own messages back.
+	Bridge bool
 	// KeepAlive is in whole seconds; 0 sends no pings, unless the broker asks for them.
 	KeepAlive time.Duration
 	// Will is optional. Its properties and expiry are not sent.
@@ -37,6 +42,9 @@ type Options struct {
 	SessionExpiry  time.Duration
 	ReceiveMaximum int
 
+	// MaxQoS, if set, and NoRetain are limits that the broker does not announce. They lower what is Granted.
+	MaxQoS   *byte
+	NoRetain bool
 	// MaxSendBytes limits the packets that carry our messages, for a broker that
 	// does not announce its limit. 0 means none.
 	MaxSendBytes int
@@ -110,6 +118,12 @@ type Goodbye struct {
 
 // ErrClosed is the error of a connection that we ended ourselves.
 var ErrClosed = errors.New("the connection is closed")
+
+// HandshakeError is a failure of Dial after the broker has seen what we ask for,
+// so that asking for less might succeed.
+type HandshakeError struct{ error }
+
+func (e *HandshakeError) Unwrap() error { return e.error }
 
 // BrokerError is a refusal in a CONNACK or a PUBACK, or the broker's DISCONNECT.
 type BrokerError struct {

@@ -11,6 +11,8 @@ import (
 	"net/url"
 
 	"github.com/coder/websocket"
+
+	"holdfast/internal/upstream/transport"
 )
 
 var schemes = map[string]struct {
@@ -23,31 +25,39 @@ var schemes = map[string]struct {
 	"wss":   {port: "443", tls: true, webSocket: true},
 }
 
-// openTransport returns the stream that carries MQTT and the socket under it.
-func openTransport(ctx context.Context, o *Options) (net.Conn, *socket, error) {
+// carrier is the stream that carries MQTT, and the socket under it.
+type carrier struct {
+	stream net.Conn
+	socket *socket
+	// handshaken means that the peer has completed a TLS or WebSocket handshake.
+	handshaken bool
+}
+
+func openTransport(ctx context.Context, o *Options) (t carrier, err error) {
 	target, err := url.Parse(o.URL)
 	if err != nil || schemes[target.Scheme].port == "" || target.Hostname() == "" {
-		return nil, nil, errors.New("the URL must be mqtt://, mqtts://, ws:// or wss:// and name a host")
+		return t, errors.New("the URL must be mqtt://, mqtts://, ws:// or wss:// and name a host")
 	}
 	scheme := schemes[target.Scheme]
-	var dialer net.Dialer
-	tcp, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), scheme.port)))
+	address := net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), scheme.port))
+	t.stream, err = o.Dialer.Dial(ctx, address, func(tcp *net.TCPConn) (_ net.Conn, err error) {
+		t.socket, err = newSocket(tcp, o)
+		return t.socket, err
+	})
 	if err != nil {
-		return nil, nil, err
+		return t, err
 	}
-	socket, err := newSocket(tcp.(*net.TCPConn), o)
-	stream := net.Conn(socket)
-	if err == nil && scheme.tls {
-		stream, err = startTLS(ctx, stream, o.TLS, target.Hostname())
+	if scheme.tls {
+		t.stream, err = startTLS(ctx, t.stream, o.TLS, target.Hostname())
 	}
 	if err == nil && scheme.webSocket {
-		stream, err = startWebSocket(ctx, stream, *target)
+		t.stream, err = startWebSocket(ctx, t.stream, *target)
 	}
 	if err != nil {
-		_ = tcp.Close()
-		return nil, nil, err
+		_ = t.socket.Close()
 	}
-	return stream, socket, nil
+	t.handshaken = scheme.tls || scheme.webSocket
+	return t, err
 }
 
 func startTLS(ctx context.Context, conn net.Conn, config *tls.Config, host string) (net.Conn, error) {
@@ -70,9 +80,12 @@ func startWebSocket(ctx context.Context, conn net.Conn, target url.URL) (net.Con
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	options := &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}} // [MQTT-6.0.0-3]
-	upgraded, _, err := websocket.Dial(ctx, target.String(), options)                     //nolint:bodyclose // Dial owns the body
+	upgraded, response, err := websocket.Dial(ctx, target.String(), options)              //nolint:bodyclose // Dial owns the body
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err // the URL's query can hold a token
+	}
+	if err != nil && response != nil && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden) {
+		err = transport.RefusedLogin(err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("WebSocket handshake: %w", err)

@@ -23,8 +23,10 @@ type Save struct{ Edit Edit }
 // Remove deletes the ledger record. Result: Removed.
 type Remove struct{}
 
-// Dial connects. Result: Connected or DialFailed.
+// Dial connects. Result: Connected, DialFailed or LoginRefused.
 type Dial struct {
+	// Address is 0 for the session's url, and counts its fallbacks from 1.
+	Address int
 	// CleanStart discards the broker's session, and asks for one that ends with
 	// the connection. MQTT 3.1.1 cannot do one without the other.
 	CleanStart bool

@@ -6,33 +6,19 @@ import (
 	"holdfast/ledger"
 )
 
-const (
-	firstRedialDelay = 100 * time.Millisecond
-	maxRedialDelay   = 5 * time.Second
-	// A connection that ends sooner than this counts as a failed attempt. Some
-	// brokers show a takeover by another client only as a quick close.
-	stableAfter = 2 * time.Second
-)
-
 // Facts are what CONNACK said.
 type Facts struct {
 	SessionPresent bool
 	// Identifiers means that the broker takes Subscription Identifiers.
 	Identifiers bool
-}
-
-// redial is the back-off between connections.
-type redial struct {
-	failures int
-	dialAt   time.Time
-	err      error
-	// cleaned means that we ourselves ended the broker's session on the last connection.
-	cleaned bool
+	// MaxQoS is the most that a subscription should ask for.
+	MaxQoS byte
 }
 
 type connection struct {
 	Facts
 	number           uint64
+	address          int
 	since            time.Time
 	serving, closing bool
 	// granted holds the subscriptions that were granted in full, and
@@ -46,7 +32,7 @@ func (m *Machine) live() bool { return m.conn != nil && m.conn.serving && !m.con
 
 // Reconnect ends the present connection in good order, and dials at once.
 func (m *Machine) Reconnect() {
-	m.redial.failures, m.redial.dialAt = 0, time.Time{}
+	m.DialNow()
 	if m.conn != nil {
 		m.conn.closing = true
 	}
@@ -62,32 +48,17 @@ func (m *Machine) connect(now time.Time) Action {
 	case !m.due(m.redial.dialAt, now):
 		return nil
 	}
-	return Dial{CleanStart: m.settings.Ephemeral || m.task.in(ending) || m.task.in(cleaning)}
-}
-
-// DialFailed reports that Dial gave no connection.
-func (m *Machine) DialFailed(now time.Time, err error) {
-	m.counters.DialFailures++
-	m.backOff(now, err)
-}
-
-func (m *Machine) backOff(now time.Time, err error) {
-	m.redial.err = err
-	m.redial.dialAt = now.Add(m.options.Jitter(doubled(firstRedialDelay, m.redial.failures, maxRedialDelay)))
-	m.redial.failures++
-}
-
-func doubled(first time.Duration, times int, limit time.Duration) time.Duration {
-	return min(first<<min(times, 16), limit)
+	return Dial{Address: m.redial.address, CleanStart: m.settings.Ephemeral || m.task.in(ending) || m.task.in(cleaning)}
 }
 
 // Connected reports the result of Dial, and whether the broker has lost a
 // session that the ledger knows of.
 func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost bool) {
 	m.counters.Connections++
-	m.redial.err, m.table = nil, nil
+	clear(m.redial.errs)
+	m.redial.refusals, m.table = 0, nil
 	m.conn = &connection{
-		Facts: facts, number: m.counters.Connections, since: now, closing: m.standby(),
+		Facts: facts, number: m.counters.Connections, address: dial.Address, since: now, closing: m.standby(),
 		granted: map[string]Subscription{}, unsubscribed: map[string]bool{},
 	}
 	m.subscribing.retryNow()
@@ -118,12 +89,7 @@ func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost 
 
 // Disconnected reports that the connection is over, after Hangup or by itself.
 func (m *Machine) Disconnected(now time.Time, err error) {
-	if now.Sub(m.conn.since) >= stableAfter {
-		m.redial.failures = 0
-	}
-	if !m.conn.closing {
-		m.backOff(now, err)
-	}
+	m.planRedial(now, err)
 	m.conn, m.table, m.migration.window = nil, nil, nil
 	if m.task != nil {
 		m.task.window, m.task.offlineSince = nil, now

@@ -94,6 +94,7 @@ func (m *Machine) subscription(f *ledger.Filter) Subscription {
 	if m.wanted[f.Filter] == nil {
 		s.QoS = 1
 	}
+	s.QoS = min(s.QoS, m.conn.MaxQoS)
 	if m.conn.Identifiers {
 		s.ID = f.SubscriptionID
 	}
@@ -148,7 +149,7 @@ func (m *Machine) Subscribed(now time.Time, action Subscribe, answers []Answer) 
 		case answer.Code >= firstRefusalCode:
 			m.subscribing.of(s.Filter).refuse(now, ReasonFilterRefused, fmt.Sprintf("the broker refused it: %v", mqtt.Reason(answer.Code)))
 			m.markWanted(s.Filter, ledger.Pending)
-		case answer.Code < s.QoS:
+		case answer.Code < min(s.QoS, 1): // a route's qos is a ceiling, and only QoS 0 loses messages
 			m.subscribing.of(s.Filter).refuse(now, ReasonQoSLowered, fmt.Sprintf("the broker lowered QoS %d to QoS %d", s.QoS, answer.Code))
 			m.markWanted(s.Filter, ledger.Active)
 		default:

@@ -37,6 +37,9 @@ type Settings struct {
 	ReconcileTimeout     time.Duration
 	Policy               classify.Policy
 	BarrierTopic         string
+	Backoff              Backoff
+	// Fallbacks is how many addresses the broker has after its first.
+	Fallbacks int
 	// Routes are those from this session.
 	Routes []router.Route
 }
@@ -81,6 +84,7 @@ type Machine struct {
 func New(settings Settings, options Options) *Machine {
 	m := &Machine{options: options, subscribing: failedRequests{}, unsubscribing: failedRequests{}}
 	m.migration.unsubscribedOn = map[string]uint64{}
+	m.redial.errs = map[int]error{}
 	m.cache.discardEdits()
 	m.Configure(settings)
 	return m
@@ -88,6 +92,10 @@ func New(settings Settings, options Options) *Machine {
 
 // Configure applies a reload. The mode must stay the same.
 func (m *Machine) Configure(settings Settings) {
+	if settings.Fallbacks != m.settings.Fallbacks {
+		m.redial.address = 0
+		clear(m.redial.errs)
+	}
 	m.settings = settings
 	m.updateWanted()
 	m.recheckHalt()

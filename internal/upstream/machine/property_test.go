@@ -114,7 +114,7 @@ func finishUnaided(w *world) {
 	if w.record == nil { // a crash before the first baseline was written
 		w.seed()
 	}
-	w.runFor(maxRetryDelay + maxRedialDelay)
+	w.runFor(maxRetryDelay + w.settings.Backoff.MaxDelay)
 	w.reach(StateFull)
 	w.runFor(2 * time.Second)
 	var wanted []string

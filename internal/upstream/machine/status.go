@@ -102,8 +102,8 @@ func (m *Machine) Trouble() (reason, advice string) {
 		}
 	}
 	switch {
-	case m.redial.err != nil:
-		return ReasonConnectionFailed, fmt.Sprintf("Retrying: %v", m.redial.err)
+	case len(m.redial.errs) > 0:
+		return ReasonConnectionFailed, m.redialAdvice()
 	case m.migration.timedOut && len(m.retiring()) > 0:
 		return ReasonReconcileTimeout, fmt.Sprintf("No quiet window within reconcile_timeout, so %s stays retiring and is watched again. "+
 			"A deep backlog needs only time; see runbooks/managed-filter-migration.md.", quote(m.retiring()))

@@ -200,7 +200,7 @@ func (m *Machine) advanceTask(now time.Time) Action {
 	}
 	switch {
 	case t.Done || t.phase != before:
-	case m.conn == nil && !t.keepsOffline() && t.Abandon && m.redial.err != nil:
+	case m.conn == nil && !t.keepsOffline() && t.Abandon && m.unreachable():
 		t.offline, t.reachable = true, false
 		m.enter(now, emptying)
 	case m.conn == nil && !t.keepsOffline() && now.Sub(t.offlineSince) >= maxOffline:

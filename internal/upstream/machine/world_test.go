@@ -77,7 +77,10 @@ func newWorld(t tester, filters ...string) *world {
 	w := &world{
 		t: t, now: time.Unix(1e9, 0), identifiers: true, copyPerFilter: true,
 		subscriptions: map[string]uint32{}, subackCodes: map[string]byte{},
-		settings: Settings{Name: "cloud", Mode: "persistent", Expiry: time.Hour, Grace: grace, ReconcileTimeout: 10 * grace},
+		settings: Settings{
+			Name: "cloud", Mode: "persistent", Expiry: time.Hour, Grace: grace, ReconcileTimeout: 10 * grace,
+			Backoff: Backoff{MinDelay: 100 * time.Millisecond, MaxDelay: 5 * time.Second, MaxRefusedDelay: 5 * time.Minute},
+		},
 	}
 	w.crash()
 	w.want(filters...)
@@ -367,7 +370,7 @@ func (w *world) dial(a Dial) {
 	}
 	present := w.session
 	w.session, w.connected, w.endsWithConnection = true, true, a.CleanStart
-	w.m.Connected(w.now, a, Facts{SessionPresent: present, Identifiers: w.identifiers})
+	w.m.Connected(w.now, a, Facts{SessionPresent: present, Identifiers: w.identifiers, MaxQoS: 2})
 }
 
 func (w *world) subscribe(s Subscription) Answer {

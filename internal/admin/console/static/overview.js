@@ -59,6 +59,8 @@ function sessionPanel(session) {
   return panel([html('span', { class: 'name' }, session.name), badge(session.state, sessionTone(session))],
     facts([
       ['URL', mono(session.url)],
+      session.url_in_use && session.url_in_use !== session.url && ['Fallback in use', mono(session.url_in_use)],
+      ['Bytes since start', `${bytes(session.sent_bytes)} sent · ${bytes(session.received_bytes)} received`],
       session.client_id && ['Client ID', [mono(session.client_id), quiet(` · ${session.mode}`)]],
       session.lease && ['Lease', leaseText(session.lease)],
       session.reason && ['Reason', session.reason],
