@@ -109,6 +109,7 @@ const (
 	ReasonRefused         = "refused"          // the destination refused it for good
 	ReasonDropsConnection = "drops_connection" // the destination hangs up whenever it is sent
 	ReasonInvalidTopic    = "invalid_topic"    // the route's rewrite gives no valid topic
+	ReasonMalformed       = "malformed"        // an upstream sent it in a packet that breaks the protocol
 	ReasonNoSubscriber    = "no_subscriber"    // on_no_subscriber: dead_letter
 	ReasonNoDestination   = "no_destination"   // its route ends at a session that is gone
 	ReasonAbandoned       = "abandoned"        // session retire --abandon

@@ -69,6 +69,20 @@ func SplitShare(filter string) (group, inner string) {
 	return "", filter
 }
 
+// UpstreamFilter returns the part of a session's filter that its deliveries' topics match, and whether
+// the subscription is shared. Beside $share/group/ it knows EMQX's $queue/ and $exclusive/,
+// which the local broker, like most others, takes as plain levels.
+func UpstreamFilter(filter string) (inner string, shared bool) {
+	if inner, ok := strings.CutPrefix(filter, "$queue/"); ok && inner != "" {
+		return inner, true
+	}
+	if inner, ok := strings.CutPrefix(filter, "$exclusive/"); ok && inner != "" {
+		return inner, false
+	}
+	group, inner := SplitShare(filter)
+	return inner, group != ""
+}
+
 // Match reports whether a filter, shared or not, matches a topic.
 func Match(filter, topic string) bool {
 	_, filter = SplitShare(filter)

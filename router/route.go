@@ -44,6 +44,15 @@ func (r Route) Rewrite(topic string) string {
 	return r.AddPrefix + strings.TrimPrefix(topic, r.StripPrefix)
 }
 
+// TopicFilter is Filter without a prefix that the topics of its messages lack, such as $share/group/.
+func (r Route) TopicFilter() string {
+	if r.From == Local {
+		return r.Filter
+	}
+	inner, _ := UpstreamFilter(r.Filter)
+	return inner
+}
+
 // DeliveryQoS returns the QoS at which the route carries a message that came with the given one.
 func (r Route) DeliveryQoS(qos byte) byte {
 	if qos = min(max(qos, r.MinQoS), r.QoS); qos > 0 && r.ExactlyOnce {
@@ -55,10 +64,8 @@ func (r Route) DeliveryQoS(qos byte) byte {
 // SameDelivery reports whether both routes put a message in the same place
 // under the same topic.
 func (r Route) SameDelivery(other Route) bool {
-	_, filter := SplitShare(r.Filter)
-	_, otherFilter := SplitShare(other.Filter)
 	return r.To == other.To && r.StripPrefix == other.StripPrefix && r.AddPrefix == other.AddPrefix &&
-		r.Topic == other.Topic && (r.Topic == "" || filter == otherFilter) && r.Exclude == other.Exclude
+		r.Topic == other.Topic && (r.Topic == "" || r.TopicFilter() == other.TopicFilter()) && r.Exclude == other.Exclude
 }
 
 // FilterList is a set of topic filters that can be compared with ==. The zero value is empty.

@@ -63,8 +63,10 @@ func ValidateTemplate(template, filter string) error {
 
 // expandTemplate returns "" for a topic that the filter does not match.
 func expandTemplate(template, filter, topic string) string {
-	if _, filter = SplitShare(filter); !covers(filter, topic) {
-		return ""
+	if !covers(filter, topic) {
+		if filter, _ = UpstreamFilter(filter); !covers(filter, topic) {
+			return ""
+		}
 	}
 	expanded := make([]byte, 0, 128)
 	for template != "" && len(expanded) <= maxStringBytes {
@@ -106,7 +108,7 @@ func matchedBy(piece int, filter, topic string) (text string, found bool) {
 
 // DestinationFilter returns a filter that covers the topics which the route produces.
 func (r Route) DestinationFilter() string {
-	_, filter := SplitShare(r.Filter)
+	filter := r.TopicFilter()
 	rest, stripped := strings.CutPrefix(filter, r.StripPrefix)
 	if wildcard := strings.IndexAny(filter, "+#"); !stripped && wildcard >= 0 && strings.HasPrefix(r.StripPrefix, filter[:wildcard]) {
 		rest = "#" // the prefix reaches into a wildcard

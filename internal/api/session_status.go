@@ -19,6 +19,8 @@ type SessionStatus struct {
 	Lease   *LeaseStatus   `json:"lease,omitempty"`
 	// Unmatched counts deliveries that matched no route and nothing in the ledger, since start.
 	Unmatched uint64 `json:"unmatched"`
+	// Compression is "permessage-deflate" or "none", and empty while the session is disconnected.
+	Compression string `json:"compression,omitempty"`
 	// SentBytes and ReceivedBytes are counted at the socket, since start.
 	SentBytes     uint64 `json:"sent_bytes"`
 	ReceivedBytes uint64 `json:"received_bytes"`

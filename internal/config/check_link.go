@@ -15,9 +15,15 @@ var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080
 func (l *loader) checkLink(key string, s *Session) {
 	l.checkProxy(key+".proxy", s)
 	l.checkReconnect(key+".reconnect", &s.Reconnect)
+	if s.Linger > s.PublishTimeout/2 && !s.IsAMQP() {
+		l.fail(key+".linger", "a message would use most of publish_timeout (%v) before it is sent; raise that to %v, or lower linger", s.PublishTimeout, 2*s.Linger)
+	}
 	if l.checkURL(key, s) {
 		l.checkFallbacks(key+".fallback_urls", s)
 		l.checkSessionTLS(key, s)
+		if s.Compression && !s.IsAMQP() && !slices.ContainsFunc(s.URLs(), func(u string) bool { return strings.HasPrefix(u, "ws") }) {
+			l.fail(key+".compression", "MQTT can be compressed only inside a WebSocket; use the broker's ws:// or wss:// URL, or remove it")
+		}
 	}
 }
 

@@ -19,6 +19,8 @@ func TestLinkKeysAreChecked(t *testing.T) {
 		"reconnect: {min_delay: 1m, max_delay: 1s}":          "max_delay: is shorter",
 		"reconnect: {min_delay: 1m, max_refused_delay: 30s}": "max_refused_delay: is shorter",
 		"reconnect: {min_delay: 0s}":                         "at least 1ms",
+		"compression: true":                                  "ws://",
+		"linger: 20s":                                        "publish_timeout",
 		"max_qos: 3":                                         "at most 2",
 	} {
 		_, err := parse(session("url: mqtt://h, client_id: c, " + keys))

@@ -81,7 +81,7 @@ func (l *loader) checkTemplate(route string, r *Route) {
 }
 
 func (l *loader) checkExclude(route string, r *Route) {
-	_, wanted := router.SplitShare(r.Filter)
+	wanted := r.Router().TopicFilter()
 	for i, filter := range r.Exclude {
 		switch key := itemKey(route+".exclude", i); {
 		case !l.checkPlainFilter(key, filter), l.failed[route+".filter"]:
@@ -142,7 +142,7 @@ func (l *loader) checkPrefixes(key string, r *Route) {
 			l.fail(key+"."+name, "%q cannot start a topic: %v; a prefix is plain text, such as site1/", prefix, err)
 		}
 	}
-	_, filter := router.SplitShare(r.Filter)
+	filter := r.Router().TopicFilter()
 	switch {
 	case r.StripPrefix == "" || l.failed[key+".filter"]:
 	case filter == r.StripPrefix && r.AddPrefix == "":

@@ -113,7 +113,7 @@ func (l *loader) checkAMQP(key string, s *Session) {
 	l.refuse(key, "applies only to an MQTT session",
 		"client_id", "protocol", "session_expiry", "receive_maximum", "ack_after", "unmatched_grace",
 		"reconcile_timeout", "on_pinned_replay", "lease_ttl", "barrier_topic", "state_topic", "loop_mark",
-		"max_qos", "retain", "try_private")
+		"max_qos", "retain", "try_private", "compression", "linger")
 	if s.Mode != Ephemeral {
 		l.refuse(key, "an AMQP destination has no broker session to hold", "mode")
 	}

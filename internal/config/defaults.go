@@ -99,6 +99,7 @@ func DefaultSession() Session {
 		Reconnect:        Reconnect{MinDelay: 100 * time.Millisecond, MaxDelay: 5 * time.Second, MaxRefusedDelay: 5 * time.Minute},
 		MaxQoS:           2,
 		Retain:           true,
+		SendULID:         true,
 		LoopMark:         true,
 		PublishTimeout:   30 * time.Second,
 		AMQP:             AMQP{Exchange: "amq.topic", QueueType: "classic", BindingKey: "#"},

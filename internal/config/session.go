@@ -46,6 +46,9 @@ type Session struct {
 	MaxQoS         byte          `key:"max_qos" max:"2"`
 	Retain         bool          `key:"retain"`
 	TryPrivate     bool          `key:"try_private"`
+	Compression    bool          `key:"compression"`
+	Linger         time.Duration `key:"linger" max:"1m"`
+	SendULID       bool          `key:"send_ulid"`
 	LoopMark       bool          `key:"loop_mark"`
 	StateTopic     string        `key:"state_topic"`
 	PublishTimeout time.Duration `key:"publish_timeout" min:"1ms"`
@@ -120,6 +123,14 @@ func (s Session) Scheme() string {
 
 // URLs lists the broker's addresses in the order in which they are tried.
 func (s Session) URLs() []string { return append([]string{s.URL}, s.FallbackURLs...) }
+
+// OmittedProperties names the user properties that stay off the link.
+func (s Session) OmittedProperties() []string {
+	if s.SendULID {
+		return nil
+	}
+	return []string{"ulid", "origin_ulid"}
+}
 
 // IsAMQP reports whether the session is an AMQP destination.
 func (s Session) IsAMQP() bool { return strings.HasPrefix(s.Scheme(), "amqp") }

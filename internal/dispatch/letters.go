@@ -23,7 +23,7 @@ const (
 // LetterReasons is every reason for which a message is parked.
 var LetterReasons = []string{
 	outbox.ReasonTooLarge, outbox.ReasonRefused, outbox.ReasonDropsConnection, outbox.ReasonInvalidTopic, outbox.ReasonNoSubscriber,
-	outbox.ReasonNoDestination, outbox.ReasonAbandoned, outbox.ReasonPinnedReplay, outbox.ReasonUnmatched,
+	outbox.ReasonNoDestination, outbox.ReasonAbandoned, outbox.ReasonPinnedReplay, outbox.ReasonUnmatched, outbox.ReasonMalformed,
 }
 
 // Letters lists, redrives and deletes dead letters. It implements api.DeadLetters.

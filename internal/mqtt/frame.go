@@ -7,10 +7,17 @@ import "fmt"
 // is whole. A bad header, or one that claims more than maxPacketBytes, is an
 // *Error without waiting for the body.
 func Cut(b []byte, maxPacketBytes int) (frame Frame, ok bool, err error) {
+	return cut(b, maxPacketBytes, false)
+}
+
+func cut(b []byte, maxPacketBytes int, lenient bool) (frame Frame, ok bool, err error) {
 	if len(b) == 0 {
 		return Frame{}, false, nil
 	}
 	frame = Frame{Type: Type(b[0] >> 4), Flags: b[0] & 0x0F}
+	if lenient {
+		frame.mendFlags()
+	}
 	if !frame.validHeader() {
 		return frame, false, &Error{MalformedPacket, "MQTT-2.1.3-1", fmt.Sprintf("no packet starts with 0x%02X", b[0])}
 	}
@@ -44,4 +51,13 @@ func (f Frame) validHeader() bool {
 		return f.Flags&^flagDup == f.Type.flags()
 	}
 	return f.Flags == 0
+}
+
+// mendFlags clears the flags that mean nothing where they stand.
+func (f *Frame) mendFlags() {
+	if f.Type != PUBLISH {
+		f.Flags = f.Type.flags()
+	} else if f.Flags>>qosShift&3 == 0 {
+		f.Flags &^= flagDup
+	}
 }

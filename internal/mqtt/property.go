@@ -130,7 +130,7 @@ func (f *fields) propertyValue(p *property) {
 func (f *fields) checkProperty(p *property) {
 	switch p.id {
 	case idSubscriptionID, idReceiveMaximum, idMaximumPacketSize:
-		if p.number == 0 {
+		if p.number == 0 && !f.FromServer {
 			f.illegal("", fmt.Sprintf("has property 0x%02X with the value 0", p.id))
 		}
 	case idTopicAlias:
@@ -146,7 +146,7 @@ func (f *fields) checkProperty(p *property) {
 			f.badMessageProperty(p, "", "has an unknown payload format")
 		}
 	case idRequestProblem, idRequestResponse, idMaximumQoS, idRetainAvailable, idWildcardAvailable, idSubIDAvailable, idSharedAvailable:
-		if p.number > 1 {
+		if p.number > 1 && !f.FromServer { // brokers do announce a Maximum QoS of 2
 			f.illegal("", fmt.Sprintf("has property 0x%02X with a value other than 0 or 1", p.id))
 		}
 	}

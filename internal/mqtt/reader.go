@@ -28,6 +28,7 @@ var readBuffers = sync.Pool{New: func() any { return new([pooledBufferBytes]byte
 type Reader struct {
 	source         io.Reader
 	maxPacketBytes int
+	lenient        bool // see IgnoreStrayFlags
 
 	buffer     []byte // buffer[start:end] is unread
 	start, end int
@@ -68,12 +69,15 @@ func (r *Reader) SetMaxPacketBytes(limit int) {
 // buffer, which saves a read per batch where connections are few.
 func (r *Reader) KeepBuffer() { r.keep = true }
 
+// IgnoreStrayFlags drops the reserved bits that some brokers set in a fixed header, such as the 0x92 of a SUBACK.
+func (r *Reader) IgnoreStrayFlags() { r.lenient = true }
+
 // Fill blocks until Next has a frame. It returns the source's error, or an
 // *Error for a bad or oversized header, once the frames before it are taken.
 // After a timeout it can be called again.
 func (r *Reader) Fill() error {
 	for {
-		frame, ok, err := Cut(r.buffer[r.start:r.end], r.maxPacketBytes)
+		frame, ok, err := cut(r.buffer[r.start:r.end], r.maxPacketBytes, r.lenient)
 		if ok || err != nil {
 			return err
 		}
@@ -89,7 +93,7 @@ func (r *Reader) Fill() error {
 
 // Next returns the next whole frame in the buffer. It never blocks.
 func (r *Reader) Next() (Frame, bool) {
-	frame, ok, _ := Cut(r.buffer[r.start:r.end], r.maxPacketBytes) // Fill reports the error
+	frame, ok, _ := cut(r.buffer[r.start:r.end], r.maxPacketBytes, r.lenient) // Fill reports the error
 	if ok {
 		r.start += frame.Size
 	}

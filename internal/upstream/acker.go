@@ -17,6 +17,7 @@ import (
 type acker struct {
 	session *session
 	send    func([]link.Ack) error
+	disk    diskWait
 
 	// mu guards pending and closed.
 	mu      sync.Mutex
@@ -102,7 +103,8 @@ func (a *acker) acknowledge(ctx context.Context, q ackQueue) error {
 	for _, batch := range q.batches {
 		position = max(position, batch.receipt.Position)
 	}
-	if err := a.session.options.Log.Wait(position, level); err != nil {
+	var err error
+	if a.disk.during(a.session, func() { err = a.session.options.Log.Wait(position, level) }); err != nil {
 		return err
 	}
 	if after != config.AckAfterDestination {

@@ -54,16 +54,17 @@ type connection struct {
 	stateRefusal    atomic.Pointer[error]
 
 	// err is the first cause given to fail. The rest belongs to the driver.
-	err         atomic.Pointer[error]
-	serving     bool
-	stopSending context.CancelFunc
-	sending     sync.WaitGroup
+	err          atomic.Pointer[error]
+	serving      bool
+	servingSince time.Time
+	stopSending  context.CancelFunc
+	sending      sync.WaitGroup
 }
 
 // serve starts the traffic in both directions.
 func (c *connection) serve() {
 	ctx, cancel := context.WithCancel(context.Background())
-	c.serving, c.stopSending = true, cancel
+	c.serving, c.servingSince, c.stopSending = true, time.Now(), cancel
 	if c.mqtt != nil {
 		c.intake.start()
 		c.mqtt.Start(c.intake.receive)
@@ -100,7 +101,7 @@ func (c *connection) publishUp(ctx context.Context) {
 		return
 	}
 	c.stateUnanswered.Store(true)
-	limited, cancel := c.patience(ctx, c.settings.PublishTimeout)
+	limited, cancel := c.mqtt.WithTimeout(ctx, c.settings.PublishTimeout, errNoAnswer)
 	defer cancel()
 	err := c.mqtt.Publish(limited, state)
 	if err == nil && min(state.QoS, c.granted.MaxQoS) == 0 {
@@ -114,11 +115,6 @@ func (c *connection) publishUp(ctx context.Context) {
 		c.stateRefusal.Store(&err)
 		c.session.logger.Warn("the broker did not take the link state; check state_topic and its ACL", "error", err)
 	}
-}
-
-// patience returns a context that ends with errNoAnswer once the broker has had that long to answer.
-func (c *connection) patience(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, timeout, errNoAnswer)
 }
 
 // notify reports an event to the machine, unless the connection has been replaced.
@@ -149,6 +145,9 @@ func (c *connection) failure() error {
 
 // close settles both directions while the connection lasts, then disconnects.
 func (c *connection) close() {
+	if c.mqtt != nil {
+		c.mqtt.StopLingering()
+	}
 	if c.serving {
 		c.stopSending()
 		// A Send to a destination that has stopped reading ends only with the link.
@@ -191,7 +190,7 @@ func (c *connection) requestTimeout() time.Duration {
 
 // ping reports whether the broker answers, and fails the connection if not.
 func (c *connection) ping(ctx context.Context) bool {
-	ctx, cancel := c.patience(ctx, c.requestTimeout())
+	ctx, cancel := c.mqtt.WithTimeout(ctx, c.requestTimeout(), errNoAnswer)
 	defer cancel()
 	err := c.mqtt.Ping(ctx)
 	if err != nil {
@@ -214,7 +213,7 @@ func request[Filter string | machine.Subscription](
 	for range min(len(filters), maxOpenRequests) {
 		senders.Go(func() {
 			for i := int(next.Add(1)) - 1; i < len(filters); i = int(next.Add(1)) - 1 {
-				limited, cancel := c.patience(ctx, timeout)
+				limited, cancel := c.mqtt.WithTimeout(ctx, timeout, errNoAnswer)
 				code, err := send(limited, filters[i])
 				if err != nil {
 					giveUp(cmp.Or(context.Cause(limited), err))
@@ -244,4 +243,11 @@ func (c *connection) expiryWarning() string {
 	}
 	return fmt.Sprintf("The broker caps session_expiry at %v, not %v: a longer outage loses the session and its queue.",
 		c.granted.SessionExpiry, c.settings.SessionExpiry)
+}
+
+func (c *connection) compressionWarning() string {
+	if !c.settings.Compression || c.granted.Compressed || c.omitted != 0 {
+		return ""
+	}
+	return "The broker does not offer compression at this address, so the link is not compressed."
 }

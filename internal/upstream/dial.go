@@ -55,10 +55,12 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (c
 	if options.CleanStart = how.CleanStart; conn.durable {
 		options.SessionExpiry = c.SessionExpiry
 	}
+	options.NoAliases = to.search.avoidsAliases()
 	for used := connectFeatures(&c.Session); ; {
 		conn.omitted, conn.suspected = to.search.next(used), to.search.suspected()
 		options.Bridge, options.Will = (used &^ conn.omitted).has(bridgeFlag), conn.linkState("0")
 		options.NoRetain = !c.Retain || conn.omitted.has(retainFlag)
+		options.Compress = c.Compression && !conn.omitted.has(compression|inflating)
 		if conn.mqtt, err = link.Dial(ctx, options); err == nil {
 			unconfirmed = to.search.connected(used)
 			break
@@ -100,6 +102,7 @@ func (s *session) linkOptions(c *settings, to *address) (options link.Options, e
 		URL: to.url, Version: mqtt.V5, ClientID: c.ClientID, Username: c.Username, Password: c.Password.Reveal(),
 		KeepAlive: c.Keepalive, ReceiveMaximum: c.ReceiveMaximum, MaxQoS: &c.MaxQoS,
 		MaxSendBytes: c.MaxPacketSize, MaxReceiveBytes: c.maxReceiveBytes, MayWrite: s.fence(),
+		MaxExpandedBytes: c.maxExpandedBytes, Linger: c.Linger, OmitProperties: c.OmittedProperties(),
 	}
 	if c.Protocol == config.Protocol311 {
 		options.Version = mqtt.V311

@@ -8,6 +8,7 @@ import (
 	"holdfast/internal/config"
 	"holdfast/internal/store"
 	"holdfast/internal/upstream/classify"
+	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
 	"holdfast/internal/upstream/transport"
 	"holdfast/lease"
@@ -214,6 +215,9 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 	if warning := conn.expiryWarning(); warning != "" {
 		s.logger.Warn(warning)
 	}
+	if warning := conn.compressionWarning(); warning != "" {
+		s.logger.Warn(warning)
+	}
 	if conn.omitted != 0 && !unconfirmed {
 		s.logger.Warn(conn.omitted.advice())
 	}
@@ -227,7 +231,10 @@ func (s *session) disconnect() {
 	cause := conn.failure()
 	conn.close()
 	if conn.serving && conn.mqtt != nil {
-		conn.address.search.ended(cause != nil && conn.stateUnanswered.Load() && !conn.mqtt.Blameless())
+		conn.address.search.ended(ending{
+			lasted: time.Since(conn.servingSince), hungUp: cause != nil && !conn.mqtt.Blameless(),
+			stateUnanswered: conn.stateUnanswered.Load(), expandedTooFar: errors.Is(cause, link.ErrExpandsTooFar),
+		})
 	}
 	s.notify(func(m *machine.Machine, now time.Time) {
 		s.conn = nil

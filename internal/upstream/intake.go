@@ -14,6 +14,7 @@ import (
 	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
 	"holdfast/outbox"
+	"holdfast/router"
 )
 
 const (
@@ -26,8 +27,9 @@ const (
 var errTooManyUnacked = errors.New("the broker has sent more unacknowledged messages than MQTT allows")
 
 // intake takes one connection's deliveries, on its reader's goroutine. It never
-// waits for room or for the disk, because the outbox's acknowledgements come
-// through the same reader.
+// waits for room or for a sync, because the outbox's acknowledgements come
+// through the same reader. Only a disk that falls far behind holds it up, which
+// bounds the log's unwritten commits; the link then counts no time against the broker.
 type intake struct {
 	session    *session
 	acker      acker
@@ -51,6 +53,7 @@ type intake struct {
 	inbound    []dispatch.Inbound
 	outcomes   []outcome
 	acks       []link.Ack
+	disk       diskWait
 
 	cancel, stopRetrying context.CancelFunc
 	workers              sync.WaitGroup
@@ -135,7 +138,8 @@ func (in *intake) deliver(batch []link.Delivery) (taken int) {
 	var receipt dispatch.Receipt
 	if len(in.inbound) > 0 {
 		var err error
-		if receipt, err = in.session.options.Sink.Deliver(in.session.name, in.inbound); err != nil {
+		in.disk.during(in.session, func() { receipt, err = in.session.options.Sink.Deliver(in.session.name, in.inbound) })
+		if err != nil {
 			in.session.retained.forget()
 			in.discard()
 			in.fail(err)
@@ -197,8 +201,10 @@ func parkReason(d *link.Delivery, routes int) string {
 		return ""
 	case d.Oversize:
 		return outbox.ReasonTooLarge
-	case !utf8.ValidString(d.Message.Topic):
+	case !utf8.ValidString(d.Message.Topic), d.Malformed && router.ValidateTopic(d.Message.Topic) != nil:
 		return outbox.ReasonInvalidTopic
+	case d.Malformed:
+		return outbox.ReasonMalformed
 	}
 	return ""
 }

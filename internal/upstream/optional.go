@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
@@ -19,6 +20,8 @@ const (
 	stateRetained                      // on state_topic's messages alone
 	willQoS
 	stateMessages // all of state_topic
+	compression
+	inflating // compression too, but left out for a message that is too large
 )
 
 func (f features) has(other features) bool { return f&other != 0 }
@@ -33,6 +36,9 @@ var featureAdvice = []struct {
 	{stateRetained, "The broker hangs up on the retained message for state_topic, so the state is sent unretained. Allow it there, or set retain: false."},
 	{willQoS, "The broker refuses the will of state_topic at QoS 1, so it is sent at QoS 0. Set max_qos: 0."},
 	{stateMessages, "The broker refuses state_topic, so the session goes without it. Allow that topic and a will there, or remove state_topic."},
+	{compression, "The broker refuses the handshake when compression is offered, so the link is not compressed. Remove compression."},
+	{inflating, "A compressed delivery would have expanded past broker.max_packet_size or max_memory. For ten minutes the link is not compressed, " +
+		"so that the message can arrive and become a dead letter. Mend its publisher, or raise the limit."},
 }
 
 // advice explains each feature that a connection goes without.
@@ -60,12 +66,21 @@ func connectFeatures(s *config.Session) (used features) {
 	if s.StateTopic != "" && s.MaxQoS > 0 {
 		used |= willQoS
 	}
+	if s.Compression {
+		used |= compression
+	}
 	return used
 }
 
-// stateLossesToOmit is how many connections in a row must end on the link
-// state's message before it is blamed.
-const stateLossesToOmit = 3
+const (
+	// stateLossesToOmit is how many connections in a row must end on the link
+	// state's message before it is blamed.
+	stateLossesToOmit = 3
+	// After quickHangUpsToAvoidAliases in a row, connections use no topic aliases until one lasts, so
+	// that a broker which mishandles them gets no message blamed for it.
+	quickHangUpsToAvoidAliases = 2
+	quickHangUp                = 10 * time.Second
+)
 
 // featureSearch finds what the broker at one address refuses, so that no optional
 // setting keeps the link down. It does no I/O, and only the driver uses it.
@@ -81,13 +96,18 @@ type featureSearch struct {
 	guess      int
 	confirming bool
 	// stateLosses counts the connections in a row that the broker ended with the link state unanswered.
-	stateLosses int
+	stateLosses  int
+	quickHangUps int
+	// expandedTooFar is how the last connection ended.
+	expandedTooFar bool
 }
 
 // guesses go from the smallest loss to the largest, after one that leaves nothing out.
 func (f *featureSearch) guesses(used features) []features {
 	guesses := []features{0}
-	for _, guess := range []features{bridgeFlag, retainFlag, bridgeFlag | retainFlag, stateMessages, bridgeFlag | stateMessages} {
+	for _, guess := range []features{
+		bridgeFlag, retainFlag, bridgeFlag | retainFlag, stateMessages, bridgeFlag | stateMessages, compression, bridgeFlag | stateMessages | compression,
+	} {
 		if guess &= used &^ f.refused; !slices.Contains(guesses, guess) {
 			guesses = append(guesses, guess)
 		}
@@ -100,16 +120,20 @@ func (f *featureSearch) next(used features) features {
 	return f.refused | f.guesses(used)[f.guess] | f.suspected()
 }
 
-// suspected is left out of one connection only, since a bad link gives the same signs.
-func (f *featureSearch) suspected() features {
-	switch {
-	case f.stateLosses > stateLossesToOmit:
-		return stateMessages
-	case f.stateLosses == stateLossesToOmit:
-		return stateRetained
+// suspected is left out of one connection only, and for suspicionTime at most.
+func (f *featureSearch) suspected() (suspected features) {
+	if f.stateLosses > stateLossesToOmit {
+		suspected = stateMessages
+	} else if f.stateLosses == stateLossesToOmit {
+		suspected = stateRetained
 	}
-	return 0
+	if f.expandedTooFar {
+		suspected |= inflating
+	}
+	return suspected
 }
+
+func (f *featureSearch) avoidsAliases() bool { return f.quickHangUps >= quickHangUpsToAvoidAliases }
 
 // failed reports whether the broker named a feature, so that another attempt can follow at once.
 func (f *featureSearch) failed(used features, err error) (named bool) {
@@ -140,14 +164,24 @@ func (f *featureSearch) connected(used features) (unconfirmed bool) {
 	return f.confirming
 }
 
-// ended follows a connection that carried traffic.
-func (f *featureSearch) ended(stateLost bool) {
+// ending describes the end of a connection that carried traffic.
+type ending struct {
+	lasted time.Duration
+	// hungUp means that something we sent may have made the broker end it.
+	hungUp, stateUnanswered, expandedTooFar bool
+}
+
+func (f *featureSearch) ended(e ending) {
 	switch {
-	case stateLost:
+	case e.hungUp && e.stateUnanswered:
 		f.stateLosses++
-	case f.suspected() != 0:
+	case f.stateLosses >= stateLossesToOmit: // one more loss is enough next time
 		f.stateLosses = stateLossesToOmit - 1
 	default:
 		f.stateLosses = 0
 	}
+	if f.quickHangUps++; !e.hungUp || e.lasted >= quickHangUp {
+		f.quickHangUps = 0
+	}
+	f.expandedTooFar = e.expandedTooFar
 }

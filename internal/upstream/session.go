@@ -59,12 +59,12 @@ type Options struct {
 // settings are one session's share of a config.
 type settings struct {
 	config.Session
-	routes          []router.Route
-	maxReceiveBytes int
+	routes                            []router.Route
+	maxReceiveBytes, maxExpandedBytes int
 }
 
 func settingsOf(c *config.Config, session config.Session) *settings {
-	return &settings{Session: session, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize}
+	return &settings{Session: session, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize, maxExpandedBytes: c.Broker.MaxPacketSize}
 }
 
 func (c *settings) forMachine() machine.Settings {
@@ -138,6 +138,8 @@ type session struct {
 type counts struct {
 	routed, unmatched, replays, discarded, repeatedRetained atomic.Uint64
 	waitingBytes                                            atomic.Int64
+	// diskStalls is how many of the session's goroutines have waited too long for the log.
+	diskStalls atomic.Int32
 }
 
 func startSession(options Options, c *settings) (*session, error) {

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
 	"holdfast/internal/api"
+	"holdfast/internal/mqtt/wsdeflate"
 	"holdfast/internal/upstream/machine"
 	"holdfast/ledger"
 )
@@ -18,6 +20,7 @@ const (
 	reasonNoRoom         = "no_room"
 	reasonBlocked        = "broker_blocked"
 	reasonSettingRefused = "setting_refused"
+	reasonDiskStalled    = "disk_stalled"
 
 	unmatchedLogInterval = 10 * time.Second
 	maxLoggedTopicBytes  = 256
@@ -62,7 +65,10 @@ func (s *session) status() api.SessionStatus {
 	conn := s.conn
 	s.mu.Unlock()
 	if conn != nil {
-		status.URLInUse = shownURL(conn.address.url)
+		status.URLInUse, status.Compression = shownURL(conn.address.url), "none"
+		if conn.granted.Compressed {
+			status.Compression = wsdeflate.Extension
+		}
 	}
 	if s.keeper != nil {
 		s.describeLease(&status)
@@ -90,6 +96,9 @@ func (s *session) describeLease(status *api.SessionStatus) {
 
 // flowTrouble is what holds up messages on a session that is otherwise in order.
 func (s *session) flowTrouble(conn *connection) (reason, advice string) {
+	if s.counts.diskStalls.Load() > 0 {
+		return reasonDiskStalled, diskStallAdvice
+	}
 	if conn == nil {
 		return s.outbox.Trouble()
 	}
@@ -110,7 +119,7 @@ func (s *session) flowTrouble(conn *connection) (reason, advice string) {
 	if refusal := conn.stateRefusal.Load(); refusal != nil {
 		return reasonSettingRefused, fmt.Sprintf("The link's state is not on state_topic: %v. Allow that topic there, or remove state_topic.", *refusal)
 	}
-	return "", conn.expiryWarning()
+	return "", strings.TrimSpace(conn.expiryWarning() + " " + conn.compressionWarning())
 }
 
 type announcement struct{ state, reason string }

@@ -52,7 +52,7 @@ func loopWarnings(c *config.Config) []string {
 		}
 		for _, in := range c.Routes {
 			source, ok := c.Session(in.From)
-			if !ok || !router.Overlap(out.Router().DestinationFilter(), in.Filter) || !sameBroker(source, destination) {
+			if !ok || !router.Overlap(out.Router().DestinationFilter(), in.Router().TopicFilter()) || !sameBroker(source, destination) {
 				continue
 			}
 			if cause := unprotected(destination, in); cause != "" {
@@ -67,10 +67,10 @@ func loopWarnings(c *config.Config) []string {
 
 // unprotected says why No Local does not help a session that sets no mark, or "" if it does.
 func unprotected(destination config.Session, in config.Route) string {
-	switch group, _ := router.SplitShare(in.Filter); {
+	switch _, shared := router.UpstreamFilter(in.Filter); {
 	case destination.Protocol == config.Protocol311:
 		return fmt.Sprintf("session %s speaks MQTT 3.1.1, which has neither No Local nor a place for the loop mark", destination.Name)
-	case group != "":
+	case shared:
 		return "loop_mark is off while No Local is not allowed on a shared filter"
 	case in.From != destination.Name:
 		return "loop_mark is off while No Local does not span sessions"

@@ -36,6 +36,8 @@ type Conn struct {
 	exchange   string
 	limits     limits
 	timeout    time.Duration
+	// omitted names the user properties that are not sent.
+	omitted []string
 
 	// ctx is cancelled, with the cause, when the connection ends; done is closed
 	// once its goroutines have too.
@@ -70,6 +72,7 @@ type published struct {
 func start(socket net.Conn, connection *amqp091.Connection, channel *amqp091.Channel, session *config.Session, timeout time.Duration) *Conn {
 	c := &Conn{
 		socket: socket, connection: connection, channel: channel, exchange: session.AMQP.Exchange, timeout: timeout,
+		omitted:     session.OmittedProperties(),
 		limits:      limits{frameBytes: connection.Config.FrameSize, messageBytes: session.MaxPacketSize},
 		done:        make(chan struct{}),
 		slots:       make(chan struct{}, maxUnconfirmed),
@@ -97,7 +100,11 @@ func (c *Conn) Window() int { return window }
 
 // Send publishes a message. Call it from one goroutine.
 func (c *Conn) Send(token uint64, m *router.Message) error {
-	key, content, err := convert(m, c.limits, time.Now())
+	sent := *m
+	for _, name := range c.omitted {
+		sent.Properties = sent.Properties.WithoutUser(name)
+	}
+	key, content, err := convert(&sent, c.limits, time.Now())
 	if err != nil {
 		return err
 	}

@@ -62,6 +62,8 @@ func (c *Classifier) Classify(t *Table, m *router.Message, ids []uint32) Verdict
 		c.filters = t.match(c.filters, m.Topic)
 	}
 	switch {
+	case len(c.filters) == 0 && t.policy == HoldUnknown && m.QoS > 0:
+		return Verdict{Replay: &Replay{Held: true}}
 	case len(c.filters) == 0:
 		return Verdict{Unmatched: true}
 	case len(c.filters) == 1 && !c.filters[0].Removed:

@@ -22,6 +22,9 @@ const (
 	// Pass is for a session that ends with its connection: nothing is a replay,
 	// and what was under way at a removal takes its old routes.
 	Pass
+	// HoldUnknown is for a session without a baseline, where any delivery may be for a
+	// forgotten filter. One that would be unmatched is held as a replay of no filter.
+	HoldUnknown
 )
 
 // Filter is one exact filter that the broker may deliver for.
@@ -69,15 +72,30 @@ func NewTable(filters []Filter, policy Policy, barrierTopic string, identified b
 		if filter.ID != 0 {
 			t.byID[filter.ID] = filter
 		}
-		_, inner := router.SplitShare(filter.Filter)
-		sameTopics, ok := t.byTopic.Get(inner)
-		if !ok {
-			sameTopics = new([]*Filter)
-			t.byTopic.Set(inner, sameTopics)
+		inner, _ := router.UpstreamFilter(filter.Filter)
+		t.index(inner, filter)
+		if _, literal := router.SplitShare(filter.Filter); literal != inner { // only EMQX strips its prefixes
+			t.index(literal, filter)
 		}
-		*sameTopics = append(*sameTopics, filter)
 	}
 	return t
+}
+
+func (t *Table) index(topics string, filter *Filter) {
+	sameTopics, ok := t.byTopic.Get(topics)
+	if !ok {
+		sameTopics = new([]*Filter)
+		t.byTopic.Set(topics, sameTopics)
+	}
+	*sameTopics = append(*sameTopics, filter)
+}
+
+func (f *Filter) matches(topic string) bool {
+	if router.Match(f.Filter, topic) {
+		return true
+	}
+	inner, _ := router.UpstreamFilter(f.Filter)
+	return router.Match(inner, topic)
 }
 
 // identify appends the filters that the identifiers name. An adopted session
@@ -85,7 +103,7 @@ func NewTable(filters []Filter, policy Policy, barrierTopic string, identified b
 // filter matches the topic.
 func (t *Table) identify(found []*Filter, topic string, ids []uint32) []*Filter {
 	for _, id := range ids {
-		if filter := t.byID[id]; filter != nil && router.Match(filter.Filter, topic) {
+		if filter := t.byID[id]; filter != nil && filter.matches(topic) {
 			found = append(found, filter)
 		}
 	}

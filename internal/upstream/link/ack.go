@@ -35,7 +35,7 @@ func (c *Conn) Ack(acks []Ack) error {
 	if c.output.closed {
 		return c.closedErr()
 	}
-	defer c.output.flush()
+	defer c.flushSoon(len(acks))
 	for _, ack := range acks {
 		switch {
 		case ack.conn == nil:
@@ -82,7 +82,7 @@ func (c *Conn) repeatsQoS2(p *mqtt.Publish) (bool, error) {
 
 // onPubrel also completes an ID that it does not know, whose PUBREC went out on an earlier connection.
 func (c *Conn) onPubrel(frame mqtt.Frame) error {
-	release, err := c.decoder.Ack(frame)
+	release, err := c.decodeAck(frame)
 	if err != nil {
 		return err
 	}
@@ -98,6 +98,6 @@ func (c *Conn) reply(t mqtt.Type, packetID uint16) error {
 		return errNotReading
 	}
 	c.output.bytes = mqtt.Ack{Type: t, PacketID: packetID}.Append(c.output.bytes, c.options.Version)
-	c.output.flush()
+	c.flushSoon(1)
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func (c *Conn) onPuback(frame mqtt.Frame, b *batch) error {
-	ack, err := c.decoder.Ack(frame)
+	ack, err := c.decodeAck(frame)
 	if err != nil {
 		return err
 	}
@@ -92,5 +92,5 @@ func (c *Conn) Blameless() bool {
 	if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
 		return true
 	}
-	return errors.Is(err, errNoPingAnswer) || errors.Is(err, outbox.ErrStalled) || errors.Is(err, ErrClosed)
+	return errors.Is(err, errNoPingAnswer) || errors.Is(err, outbox.ErrStalled) || errors.Is(err, ErrClosed) || errors.Is(err, ErrExpandsTooFar)
 }

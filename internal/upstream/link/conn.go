@@ -49,6 +49,7 @@ type Conn struct {
 	output    output
 	exchanges exchanges
 	inbound   inbound
+	aliases   aliases
 	pings     pings
 }
 
@@ -78,6 +79,8 @@ func newConn(o Options, t carrier) *Conn {
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.output.notFull.L = &c.mu
 	c.reader.KeepBuffer()
+	c.reader.IgnoreStrayFlags()
+	c.output.linger.limit = o.Linger
 	if c.control = (control311{c}); o.Version == mqtt.V5 {
 		c.control = newPahoControl(c)
 	}

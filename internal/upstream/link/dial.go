@@ -48,7 +48,7 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	stopWatching := context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })
 	began := time.Now()
 	err = c.control.connect()
-	c.pings.roundTrip = time.Since(began)
+	c.pings.roundTrip = time.Since(began) + o.Linger
 	if !stopWatching() {
 		err = context.Cause(ctx)
 	}
@@ -74,6 +74,13 @@ func (o *Options) checkLengths() error {
 	return nil
 }
 
+func (o *Options) receiveMaximum() int {
+	if o.Version != mqtt.V5 || o.ReceiveMaximum == 0 {
+		return math.MaxUint16
+	}
+	return min(o.ReceiveMaximum, math.MaxUint16)
+}
+
 func (o *Options) keepAliveSeconds() uint16 {
 	return uint16(min(wholeSeconds(o.KeepAlive), math.MaxUint16))
 }
@@ -92,8 +99,9 @@ func (c *Conn) readConnack() (mqtt.Connack, error) {
 		return mqtt.Connack{}, fmt.Errorf("no CONNACK (check the URL's scheme and port, and the protocol): %w", err)
 	}
 	if frame.Type != mqtt.CONNACK {
-		return mqtt.Connack{}, protocolError("MQTT-3.2.0-1", frame.Type.String()+" came before CONNACK")
+		return mqtt.Connack{}, protocolError("MQTT-3.2.0-1", frame.Type.String()+" came before CONNACK; check the URL's scheme and port")
 	}
+	mendConnack(frame)
 	connack, err := c.decoder.Connack(frame)
 	switch {
 	case err != nil:
@@ -108,7 +116,14 @@ func (c *Conn) readConnack() (mqtt.Connack, error) {
 		return connack, protocolError("MQTT-3.2.2-2", "CONNACK reports a session after a clean start")
 	}
 	c.granted = grant(&c.options, &connack)
+	if !c.options.NoAliases {
+		c.aliases.limit = min(int(connack.Properties.TopicAliasMaximum), maxAliases)
+	}
+	// Uncompressed, a large packet costs its sender as much as us, and is taken whole to be parked.
 	c.reader.SetMaxPacketBytes(mqtt.MaxPacketBytes)
+	if c.granted.Compressed = c.compressor != nil; c.granted.Compressed {
+		c.reader.SetMaxPacketBytes(c.options.MaxExpandedBytes)
+	}
 	return connack, nil
 }
 

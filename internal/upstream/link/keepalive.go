@@ -30,7 +30,7 @@ func (c *Conn) BeginPing() (result func() (answered bool, silence time.Duration)
 	return func() (bool, time.Duration) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return c.pings.answered >= number, c.socket.age() - time.Duration(c.socket.lastReceived.Load())
+		return c.pings.answered >= number, c.socket.age() - max(time.Duration(c.socket.lastReceived.Load()), c.socket.heldUntil())
 	}
 }
 
@@ -78,7 +78,7 @@ var errNoPingAnswer = errors.New("the broker has not answered a ping")
 // keepAlive pings when either direction has been quiet for most of the
 // interval, and ends the connection if a ping is followed by an interval of
 // silence. Any byte counts as an answer, since on a slow link the PINGRESP can
-// be far behind a backlog.
+// be far behind a backlog. Silence while we are not reading counts for nothing.
 func (c *Conn) keepAlive(ctx context.Context) {
 	interval := c.granted.KeepAlive
 	if interval == 0 {
@@ -96,12 +96,14 @@ func (c *Conn) keepAlive(ctx context.Context) {
 		now := c.socket.age()
 		received, sent := time.Duration(c.socket.lastReceived.Load()), time.Duration(c.socket.lastSent.Load())
 		unanswered := pinged > received && c.isStarted()
-		if unanswered && now-pinged >= interval && now-pinged >= interval+c.uploadTime() {
+		if silence := now - max(pinged, c.socket.heldUntil()); unanswered && silence >= interval && silence >= interval+c.uploadTime() {
 			c.end(fmt.Errorf("%w for %s", errNoPingAnswer, interval))
 			return
 		}
-		if !unanswered && now-min(received, sent) >= interval*5/8 {
+		if quiet := interval * 5 / 8; !unanswered && now-min(received, sent) >= quiet {
 			pinged = now
+			c.sendPing()
+		} else if now-sent >= quiet { // the broker still has to hear from us
 			c.sendPing()
 		}
 	}

@@ -52,6 +52,17 @@ type Options struct {
 	// because it would drop them silently. 0 means no limit.
 	MaxReceiveBytes int
 
+	// Compress offers permessage-deflate on a WebSocket. If the broker agrees, a packet that
+	// expands past MaxExpandedBytes ends the connection with ErrExpandsTooFar.
+	Compress         bool
+	MaxExpandedBytes int
+	// Linger is how long publishes and acknowledgements may wait for others to share their write.
+	Linger time.Duration
+	// NoAliases sends every topic in full, though the broker grants aliases.
+	NoAliases bool
+	// OmitProperties names user properties that are taken off every message.
+	OmitProperties []string
+
 	// Timeout bounds connecting, and a write that makes no progress. The default is 30 s.
 	Timeout time.Duration
 	// MayWrite, if set, is asked before every write to the socket. An error ends
@@ -74,6 +85,8 @@ type Granted struct {
 	Retain, Wildcards, SharedSubscriptions bool
 	// SubscriptionIDs is false on 3.1.1.
 	SubscriptionIDs bool
+	// Compressed means that the broker has agreed to Options.Compress.
+	Compressed bool
 }
 
 // Subscription is a filter to subscribe to.
@@ -86,8 +99,8 @@ type Subscription struct {
 	NoLocal bool
 }
 
-// Delivery is a message from the broker. Its topic may not be UTF-8, since
-// refusing the packet would only make the broker send it again.
+// Delivery is a message from the broker. Its topic may not be UTF-8, and its packet may be
+// Malformed, since refusing it would only make the broker send it again.
 type Delivery struct {
 	Message router.Message
 	// SubscriptionIDs holds every identifier in the packet.
@@ -97,6 +110,8 @@ type Delivery struct {
 	Dup bool
 	// Oversize means that the packet, which is whole, exceeds Options.MaxReceiveBytes.
 	Oversize bool
+	// Malformed means that the topic is not a valid one, or that some properties were unreadable and are left out.
+	Malformed bool
 }
 
 // Ack is the right to acknowledge one delivery, on its own connection. It may
@@ -118,6 +133,9 @@ type Goodbye struct {
 
 // ErrClosed is the error of a connection that we ended ourselves.
 var ErrClosed = errors.New("the connection is closed")
+
+// ErrExpandsTooFar ends a compressed connection before it inflates a packet above Options.MaxExpandedBytes.
+var ErrExpandsTooFar = errors.New("a compressed message expands past broker.max_packet_size or max_memory")
 
 // HandshakeError is a failure of Dial after the broker has seen what we ask for,
 // so that asking for less might succeed.

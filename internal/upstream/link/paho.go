@@ -37,7 +37,7 @@ func (s *pahoControl) connect() error {
 		Properties: &paho.ConnectProperties{
 			SessionExpiryInterval: new(o.sessionExpirySeconds()),
 			// Always sent: Mosquitto reads its absence as its own small default.
-			ReceiveMaximum:     new(uint16(min(cmp.Or(o.ReceiveMaximum, math.MaxUint16), math.MaxUint16))),
+			ReceiveMaximum:     new(uint16(o.receiveMaximum())),
 			RequestProblemInfo: true,
 		},
 	}

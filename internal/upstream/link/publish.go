@@ -35,7 +35,7 @@ func (c *Conn) Send(token uint64, m *router.Message) error {
 func (c *Conn) send(p *mqtt.Publish, x exchange, lowered bool) error {
 	if p.QoS > 0 && !c.tryWindow() {
 		// A Publish holds part of the window.
-		ctx, cancel := context.WithTimeoutCause(context.Background(), c.options.Timeout, outbox.ErrStalled)
+		ctx, cancel := c.WithTimeout(context.Background(), c.options.Timeout, outbox.ErrStalled)
 		defer cancel()
 		if err := c.awaitWindow(ctx); err != nil {
 			c.end(err)
@@ -56,9 +56,14 @@ func (c *Conn) send(p *mqtt.Publish, x exchange, lowered bool) error {
 	return err
 }
 
-// Flush hands what Send has queued to the writer.
+// Flush hands what Send has queued to the writer, within the linger.
 func (c *Conn) Flush() error {
-	c.output.flush()
+	if c.options.Linger == 0 {
+		return c.FlushNow()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.flushSoon(0)
 	return c.Err()
 }
 
@@ -97,6 +102,9 @@ func (c *Conn) packet(m *router.Message) (mqtt.Publish, error) {
 		nowUnixMs = clock.NowUnixMs()
 	}
 	p := mqtt.NewPublish(m, nowUnixMs)
+	for _, name := range c.options.OmitProperties {
+		p.Properties = p.Properties.WithoutUser(name)
+	}
 	p.QoS, p.Retain = min(p.QoS, 1, c.granted.MaxQoS), p.Retain && c.granted.Retain // [MQTT-3.2.2-11], [MQTT-3.2.2-14]
 	if size := p.Size(c.options.Version); size > c.granted.MaxPacketBytes {         // [MQTT-3.2.2-15]
 		detail := fmt.Sprintf("%d bytes, and the limit is %d", size, c.granted.MaxPacketBytes)
@@ -139,6 +147,9 @@ func (c *Conn) appendPublish(p *mqtt.Publish, x exchange) (err error) {
 		c.exchanges.open[p.PacketID] = x
 	}
 	if err == nil {
+		if x.onAnswer == nil { // the link state and markers are too rare to earn an alias
+			c.aliases.shorten(p, c.granted.MaxPacketBytes)
+		}
 		c.output.bytes = p.Append(c.output.bytes, c.options.Version)
 	} else if p.QoS > 0 {
 		<-c.window

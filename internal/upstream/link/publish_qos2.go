@@ -37,7 +37,7 @@ func (c *Conn) Release(token uint64, packetID uint16) error {
 }
 
 func (c *Conn) onPubrec(frame mqtt.Frame, b *batch) error {
-	ack, err := c.decoder.Ack(frame)
+	ack, err := c.decodeAck(frame)
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (c *Conn) onPubrec(frame mqtt.Frame, b *batch) error {
 
 // onPubcomp takes "not found" as success: it answers a PUBREL whose first PUBCOMP was lost.
 func (c *Conn) onPubcomp(frame mqtt.Frame, b *batch) error {
-	ack, err := c.decoder.Ack(frame)
+	ack, err := c.decodeAck(frame)
 	if err != nil {
 		return err
 	}

@@ -44,7 +44,7 @@ func (c *Conn) readBatch(b *batch) error {
 	err := c.decodeFrames(b)
 	c.confirm(b.confirms)
 	if len(b.deliveries) > 0 && c.handler != nil && !c.disconnecting.Load() {
-		c.handler(b.deliveries)
+		c.callHandler(b.deliveries)
 	}
 	if b.pingresps > 0 {
 		c.answerPings(b.pingresps)
@@ -82,25 +82,22 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 		return c.onSuback(frame)
 	case mqtt.PINGRESP:
 		b.pingresps++
-		return c.decoder.Ping(frame)
+		return nil
 	case mqtt.DISCONNECT:
-		packet, err := c.decoder.Disconnect(frame)
-		if err != nil {
-			return err
-		}
-		return brokerError(mqtt.DISCONNECT, packet.Reason, &packet.Properties)
+		return c.disconnectError(frame)
 	}
 	return protocolError("", frame.Type.String()+" answers nothing that we sent")
 }
 
 func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
 	p := &b.publish
-	if err := c.decoder.Publish(frame, p); err != nil {
+	size := frame.Size
+	frame.Size = 0 // so that a length in more bytes than it needs is no fault
+	err := c.decoder.Publish(frame, p)
+	if err != nil && !c.salvagePublish(frame, p) {
 		return err
 	}
-	if p.TopicAlias != 0 {
-		return &mqtt.Error{Reason: mqtt.TopicAliasInvalid, Clause: "MQTT-3.1.2-27", Detail: "PUBLISH has a topic alias, and we allow none"}
-	}
+	malformed := err != nil || p.Topic == "" // we allow no topic alias, so one cannot stand for it
 	if repeated, err := c.repeatsQoS2(p); repeated {
 		return err
 	}
@@ -108,7 +105,7 @@ func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
 	b.ids = append(b.ids, p.SubscriptionIDs...)
 	b.deliveries = append(b.deliveries, Delivery{
 		Message: p.Message(b.nowUnixMs), SubscriptionIDs: slices.Clip(b.ids[first:]), Ack: c.nextAck(p), Dup: p.Dup,
-		Oversize: c.options.MaxReceiveBytes > 0 && frame.Size > c.options.MaxReceiveBytes,
+		Oversize: c.options.MaxReceiveBytes > 0 && size > c.options.MaxReceiveBytes, Malformed: malformed,
 	})
 	return nil
 }
@@ -119,6 +116,8 @@ func (c *Conn) failRead(err error) {
 	case err == nil: // something else has ended the connection
 	case c.disconnecting.Load():
 		c.end(ErrClosed)
+	case reason == mqtt.PacketTooLarge && c.granted.Compressed:
+		c.end(ErrExpandsTooFar)
 	case isProtocolError:
 		c.sendProtocolError(reason)
 		c.end(fmt.Errorf("the broker broke the protocol: %w", err))

@@ -203,10 +203,9 @@ func TestBrokersDisconnect(t *testing.T) {
 func TestMalformedPacketEndsTheConnection(t *testing.T) {
 	t.Parallel()
 	for packet, want := range map[string]mqtt.Reason{
-		"\x36\x06\x00\x01t\x00\x01\x00":     mqtt.MalformedPacket,
-		"\x30\x04\x00\x01#\x00":             mqtt.TopicNameInvalid,
-		"\x30\x07\x00\x01t\x03\x23\x00\x01": mqtt.TopicAliasInvalid,
-		"\x20\x02\x00\x00":                  mqtt.ProtocolError,
+		"\x36\x06\x00\x01t\x00\x01\x00": mqtt.MalformedPacket,
+		"\x32\x03\x00\x01t":             mqtt.MalformedPacket,
+		"\x20\x02\x00\x00":              mqtt.ProtocolError,
 	} {
 		c, broker := scripted(t, Options{}, mqtt.Properties{})
 		_, _ = broker.Write([]byte("\x30\x06\x00\x01t\x00ok" + packet))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,11 +20,14 @@ type socket struct {
 	raw          syscall.RawConn
 	mayWrite     func() error
 	stallTimeout time.Duration
+	// writing keeps a WebSocket's control frame out of the middle of another write.
+	writing sync.Mutex
 
 	opened time.Time
 	// Both are nanoseconds since opened, on the monotonic clock. They are
 	// independent: a stale value of either only moves a ping by one tick.
 	lastReceived, lastSent atomic.Int64
+	holds                  holds
 }
 
 func newSocket(conn *net.TCPConn, o *Options) (*socket, error) {
@@ -45,10 +49,16 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (written int, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	for written < len(p) && err == nil {
 		var count int
 		count, err = s.writeSome(p[written:])
 		written += count
+		// A broker that cannot write to us may stop reading too.
+		if errors.Is(err, os.ErrDeadlineExceeded) && s.age()-s.heldUntil() < s.stallTimeout {
+			err = nil
+		}
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("the broker has taken no data for %s: %w", s.stallTimeout, err)

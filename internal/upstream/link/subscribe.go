@@ -28,7 +28,8 @@ func (c *Conn) Subscribe(ctx context.Context, s Subscription) (mqtt.Reason, erro
 	case len(s.Filter)+requestOverheadBytes > c.granted.MaxPacketBytes:
 		return mqtt.PacketTooLarge, nil
 	}
-	s.NoLocal = s.NoLocal && group == "" // [MQTT-3.8.3-4]
+	_, shared := router.UpstreamFilter(s.Filter)
+	s.NoLocal = s.NoLocal && !shared // [MQTT-3.8.3-4]
 	if !c.granted.SubscriptionIDs || s.ID > mqtt.MaxSubscriptionID {
 		s.ID = 0
 	}
@@ -45,19 +46,12 @@ func (c *Conn) Unsubscribe(ctx context.Context, filter string) (mqtt.Reason, err
 }
 
 func (c *Conn) onSuback(frame mqtt.Frame) error {
-	suback, err := c.decoder.Suback(frame)
+	packetID, reason, err := c.decodeSuback(frame)
 	if err != nil {
 		return err
 	}
-	if len(suback.Reasons) > 1 {
-		return protocolError("MQTT-3.8.4-6", frame.Type.String()+" has more reason codes than we sent filters")
-	}
-	if x, ours := c.exchanges.complete(suback.PacketID, frame.Type); ours {
-		var got answer
-		if len(suback.Reasons) == 1 {
-			got.reason = suback.Reasons[0]
-		}
-		x.onAnswer(&got)
+	if x, ours := c.exchanges.complete(packetID, frame.Type); ours {
+		x.onAnswer(&answer{reason: reason})
 	}
 	return nil
 }

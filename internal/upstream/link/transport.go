@@ -12,6 +12,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"holdfast/internal/mqtt/wsdeflate"
 	"holdfast/internal/upstream/transport"
 )
 
@@ -29,6 +30,8 @@ var schemes = map[string]struct {
 type carrier struct {
 	stream net.Conn
 	socket *socket
+	// compressor takes the writes in place of stream, if compression was agreed.
+	compressor *wsdeflate.Writer
 	// handshaken means that the peer has completed a TLS or WebSocket handshake.
 	handshaken bool
 }
@@ -51,7 +54,7 @@ func openTransport(ctx context.Context, o *Options) (t carrier, err error) {
 		t.stream, err = startTLS(ctx, t.stream, o.TLS, target.Hostname())
 	}
 	if err == nil && scheme.webSocket {
-		t.stream, err = startWebSocket(ctx, t.stream, *target)
+		err = t.startWebSocket(ctx, *target, o.Compress)
 	}
 	if err != nil {
 		_ = t.socket.Close()
@@ -72,7 +75,8 @@ func startTLS(ctx context.Context, conn net.Conn, config *tls.Config, host strin
 	return secure, nil
 }
 
-func startWebSocket(ctx context.Context, conn net.Conn, target url.URL) (net.Conn, error) {
+func (t *carrier) startWebSocket(ctx context.Context, target url.URL, compress bool) error {
+	conn := t.stream
 	target.User = nil
 	reuse := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
 	client := &http.Client{
@@ -80,7 +84,10 @@ func startWebSocket(ctx context.Context, conn net.Conn, target url.URL) (net.Con
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	options := &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}} // [MQTT-6.0.0-3]
-	upgraded, response, err := websocket.Dial(ctx, target.String(), options)              //nolint:bodyclose // Dial owns the body
+	if compress {
+		options.CompressionMode = websocket.CompressionContextTakeover
+	}
+	upgraded, response, err := websocket.Dial(ctx, target.String(), options) //nolint:bodyclose // Dial owns the body
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err // the URL's query can hold a token
 	}
@@ -88,7 +95,9 @@ func startWebSocket(ctx context.Context, conn net.Conn, target url.URL) (net.Con
 		err = transport.RefusedLogin(err)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("WebSocket handshake: %w", err)
+		return &HandshakeError{fmt.Errorf("WebSocket handshake: %w", err)}
 	}
-	return websocket.NetConn(context.Background(), upgraded, websocket.MessageBinary), nil
+	t.stream = websocket.NetConn(context.Background(), upgraded, websocket.MessageBinary)
+	t.compressor = wsdeflate.NewWriter(conn, wsdeflate.Client, response.Header)
+	return nil
 }

@@ -3,6 +3,7 @@ package link
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,7 @@ type output struct {
 	replies int
 	// closed means that nothing more may be added.
 	closed bool
+	linger linger
 
 	// wake holds a token whenever the writer has work. It needs no lock.
 	wake chan struct{}
@@ -50,6 +52,7 @@ func (o *output) flush() {
 }
 
 func (o *output) close() {
+	o.linger.written() // its timer would outlive the connection
 	o.closed = true
 	o.notFull.Broadcast()
 	o.flush()
@@ -75,7 +78,8 @@ func (c *Conn) enqueue(packet []byte, last bool) error {
 func (c *Conn) writeLoop() {
 	defer close(c.output.finished)
 	var batch []byte
-	for closed := false; !closed; {
+	write := c.writeLogin
+	for closed := false; !closed; write = c.write {
 		<-c.output.wake
 		if cap(batch) > 4*outputBytes {
 			batch = nil
@@ -84,10 +88,11 @@ func (c *Conn) writeLoop() {
 		batch, c.output.bytes = c.output.bytes, batch[:0]
 		accepted := c.output.accepted
 		c.output.accepted, c.output.replies, closed = nil, 0, c.output.closed
+		c.output.linger.written()
 		c.output.notFull.Broadcast()
 		c.mu.Unlock()
 
-		if err := c.write(batch); err != nil {
+		if err := write(batch); err != nil {
 			c.failWrite(err)
 			return
 		}
@@ -96,9 +101,22 @@ func (c *Conn) writeLoop() {
 	c.output.complete = true
 }
 
+// writeLogin writes the first batch, which is CONNECT.
+func (c *Conn) writeLogin(batch []byte) error {
+	if c.compressor == nil {
+		return c.write(batch)
+	}
+	_, err := c.compressor.WriteSecret(batch)
+	return err
+}
+
 func (c *Conn) write(batch []byte) error {
+	out := io.Writer(c.stream)
+	if c.compressor != nil {
+		out = c.compressor
+	}
 	for chunk := range slices.Chunk(batch, writeBytes) {
-		if _, err := c.stream.Write(chunk); err != nil {
+		if _, err := out.Write(chunk); err != nil {
 			return err
 		}
 	}

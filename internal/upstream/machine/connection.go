@@ -79,8 +79,7 @@ func (m *Machine) Connected(now time.Time, dial Dial, facts Facts) (sessionLost 
 		return true
 	case b.found || b.create:
 	case facts.SessionPresent:
-		m.halt = &halt{reason: ReasonBaselineRequired}
-		m.finishTask(ErrNoBaseline)
+		m.checkBaseline()
 	default:
 		b.create, b.dirty = true, true
 	}

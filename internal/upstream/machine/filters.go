@@ -85,9 +85,9 @@ func (m *Machine) nextRequests(owed []string, failed failedRequests, now time.Ti
 
 // subscription is what a recorded filter should be on this connection.
 func (m *Machine) subscription(f *ledger.Filter) Subscription {
-	group, _ := router.SplitShare(f.Filter)
+	_, shared := router.UpstreamFilter(f.Filter)
 	// No Local is a protocol error on a shared filter, and would hide our marker.
-	s := Subscription{Filter: f.Filter, NoLocal: group == "" && f.Filter != m.settings.BarrierTopic}
+	s := Subscription{Filter: f.Filter, NoLocal: !shared && f.Filter != m.settings.BarrierTopic}
 	for _, route := range m.wanted[f.Filter] {
 		s.QoS = max(s.QoS, route.QoS)
 	}
@@ -239,6 +239,8 @@ func (m *Machine) policy() classify.Policy {
 	switch {
 	case m.settings.Ephemeral:
 		return classify.Pass
+	case !m.cache.found && !m.cache.create && m.conn != nil:
+		return classify.HoldUnknown
 	case m.task != nil && m.task.Kind != Verify && (m.settings.Policy == classify.Hold || m.task.Kind == Drain || m.task.dropsFilters()):
 		return classify.Drain
 	}

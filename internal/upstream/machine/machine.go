@@ -99,6 +99,7 @@ func (m *Machine) Configure(settings Settings) {
 	m.settings = settings
 	m.updateWanted()
 	m.recheckHalt()
+	m.checkBaseline()
 }
 
 // routes are the wanted routes: none while a task winds the session down.

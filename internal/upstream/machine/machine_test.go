@@ -66,6 +66,51 @@ func TestUnknownSessionNeedsABaseline(t *testing.T) {
 	w.expect(w.filterState(commands) == ledger.Retired && !w.subscribed(commands), "the seeded filter to be removed")
 }
 
+func TestSessionThatOnlySendsNeedsNoBaselineUntilItReceives(t *testing.T) {
+	w := newWorld(t)
+	w.session = true
+	w.reach(StateFull)
+	_, err := w.begin(Reset)
+	w.expect(w.record == nil && errors.Is(err, ErrNoBaseline), "no record, and no task that needs one")
+
+	w.want(telemetry)
+	w.reach(StateTerminal)
+	w.expectTrouble(ReasonBaselineRequired, "ledger seed cloud")
+	w.expect(!w.subscribed(telemetry), "no subscription")
+	w.want()
+	w.reach(StateFull)
+
+	w.queue = append(w.queue, queued{})
+	w.queue[0].message.Topic, w.queue[0].message.QoS = "t/forgotten", 1
+	w.reach(StateTerminal)
+	w.want()
+	w.runFor(time.Minute)
+	w.expectTrouble(ReasonBaselineRequired, "t/forgotten")
+	w.expect(len(w.queue) == 1 && w.record == nil, "an unacknowledged delivery")
+	w.want(telemetry)
+	w.seed(telemetry)
+	w.reach(StateFull)
+	w.expect(slices.Equal(w.routed, []string{"t/forgotten"}), "the delivery to take its route")
+}
+
+func TestSessionWithoutABaselineCanBeAbandoned(t *testing.T) {
+	w := newWorld(t)
+	w.session = true
+	w.reach(StateFull)
+	task := &Task{Kind: Retire, Abandon: true}
+	w.expect(w.m.Begin(w.now, task) == nil, "the task to start")
+	w.runFor(time.Minute)
+	w.expect(task.Done && task.Err == nil && w.session && !w.connected, "the broker's unknown session to be left alone")
+}
+
+func TestQoS1IsEnoughForARouteWithQoS2(t *testing.T) {
+	w := newWorld(t, telemetry)
+	w.settings.Routes[0].QoS, w.subackCodes[telemetry] = 2, 1
+	w.crash()
+	w.reach(StateFull)
+	w.expectTrouble("")
+}
+
 func TestStoreOutageIsNotAnEmptyLedger(t *testing.T) {
 	w := newWorld(t, telemetry)
 	w.storeDown = true
@@ -79,6 +124,9 @@ func TestStoreOutageIsNotAnEmptyLedger(t *testing.T) {
 func TestVanishedRecordIsNotRecreated(t *testing.T) {
 	w := running(t)
 	w.record = nil
+	w.runFor(time.Minute)
+	w.expect(w.record == nil, "no new record")
+	w.want(telemetry)
 	w.reach(StateTerminal)
 	w.expectTrouble(ReasonBaselineRequired)
 }

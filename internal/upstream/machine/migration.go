@@ -37,6 +37,8 @@ type halt struct {
 	recorded bool
 	// wouldDiscard means that an ephemeral session found a durable one's record.
 	wouldDiscard bool
+	// forRoutes means that a baseline is required only because routes lead from the session.
+	forRoutes bool
 	// deleted is the error of a store that no longer exists.
 	deleted error
 }
@@ -137,6 +139,9 @@ func (m *Machine) reopen(filters []string) {
 func (m *Machine) Held(replay *classify.Replay, topic string, ids []uint32) {
 	m.reopen(replay.Filters)
 	m.halt = &halt{reason: ReasonMigrationRequired, filters: replay.Filters, topic: topic, ids: ids, mayBeLive: replay.MayBeLive}
+	if len(replay.Filters) == 0 {
+		m.halt.reason = ReasonBaselineRequired
+	}
 	// The reader may have judged by a table that was being replaced.
 	if m.recheckHalt(); m.halt != nil {
 		m.finishTask(ErrPinned)
@@ -174,7 +179,7 @@ func (m *Machine) recheckHalt() {
 			return
 		}
 	case h.reason == ReasonBaselineRequired:
-		if !m.cache.found && m.cache.moved == nil {
+		if !m.cache.found && m.cache.moved == nil && (!h.forRoutes || len(m.settings.Routes) > 0) {
 			return
 		}
 	default:

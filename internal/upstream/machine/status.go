@@ -56,7 +56,7 @@ func (m *Machine) State() (string, api.Level) {
 		return StateReconciling, api.LevelConnected
 	case m.migration.window != nil:
 		return StateVerifying, api.LevelSubscribed
-	case !m.cache.found || m.unsaved() || !m.migrated() || m.tombstonesOwed() || m.task != nil && m.task.Kind != Verify:
+	case !m.cache.found && !m.lacksBaseline() || m.unsaved() || !m.migrated() || m.tombstonesOwed() || m.task != nil && m.task.Kind != Verify:
 		return StateReconciling, api.LevelSubscribed
 	}
 	return StateFull, api.LevelFull
@@ -123,6 +123,9 @@ func (h *halt) advice(session string) string {
 	case h.deleted != nil:
 		return fmt.Sprintf("Nothing says which filters the broker holds: %v. Or attest them with `holdfast ledger seed %s FILTER...`, "+
 			"which starts a new store; see runbooks/baseline-required.md.", h.deleted, session)
+	case h.reason == ReasonBaselineRequired && !h.forRoutes:
+		return fmt.Sprintf("The broker delivered %.256q for a session whose filters the ledger does not know, and it was left unacknowledged. "+
+			"Attest them with `holdfast ledger seed %s FILTER...`; see runbooks/baseline-required.md.", h.topic, session)
 	case h.reason == ReasonBaselineRequired:
 		return fmt.Sprintf("The broker holds a session for this client ID, and the ledger does not know its filters. "+
 			"Attest them with `holdfast ledger seed %s FILTER...`; see runbooks/baseline-required.md.", session)

@@ -12,7 +12,7 @@ const maxOffline = 10 * time.Second
 // Why a task cannot start or go on.
 var (
 	ErrPinned     = errors.New("the session is terminal with " + ReasonMigrationRequired)
-	ErrNoBaseline = errors.New("the session is terminal with " + ReasonBaselineRequired)
+	ErrNoBaseline = errors.New("the ledger does not know the session's filters: " + ReasonBaselineRequired)
 	ErrOffline    = errors.New("the session cannot reach its broker")
 	ErrStuck      = errors.New("nothing moved within reconcile_timeout")
 	ErrRetired    = errors.New("the session is retired: remove it from the config, or restart Holdfast to start it afresh")
@@ -117,7 +117,7 @@ func (m *Machine) Begin(now time.Time, t *Task) error {
 		return errLeaseLost
 	}
 	t.offlineSince, t.replaysBefore = now, m.migration.replays
-	t.offline = t.Kind == Retire && m.retired || t.Abandon && m.halt != nil && m.halt.reason == ReasonBaselineRequired
+	t.offline = t.Kind == Retire && m.retired || t.Abandon && m.needsBaseline()
 	m.task, m.redial.dialAt = t, time.Time{}
 	switch {
 	case t.Kind == Drain:
@@ -125,7 +125,9 @@ func (m *Machine) Begin(now time.Time, t *Task) error {
 	case t.Kind != Retire:
 		m.enter(now, watching)
 	case t.offline || m.settings.Ephemeral:
-		m.halt = nil
+		if m.halt = nil; t.offline {
+			m.Reconnect() // it only hangs up, since the task keeps the session offline
+		}
 		m.enter(now, emptying)
 	default:
 		m.enter(now, unsubscribing)
@@ -148,7 +150,7 @@ func (m *Machine) refuse(t *Task) error {
 		return nil
 	case m.retired:
 		return ErrRetired
-	case m.halt != nil && m.halt.reason == ReasonBaselineRequired && !abandons:
+	case m.needsBaseline() && !abandons:
 		return ErrNoBaseline
 	case m.halt != nil && (t.Kind == Verify || m.halt.wouldDiscard):
 		return ErrPinned
