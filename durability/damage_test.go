@@ -12,10 +12,10 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/durability/internal/faultfs"
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/faultfs"
+	"holdfast/internal/files/vfs"
 )
 
 func newDisk(capacityBytes int64) *faultfs.Dir {

@@ -14,7 +14,7 @@ import (
 
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 type dumpLine struct {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"holdfast/durability/internal/segment"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 	"holdfast/router"
 )
 

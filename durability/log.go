@@ -18,7 +18,7 @@ import (
 	"holdfast/durability/internal/index"
 	"holdfast/durability/internal/segment"
 	"holdfast/durability/internal/space"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 var (

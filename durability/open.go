@@ -8,7 +8,7 @@ import (
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
 	"holdfast/durability/internal/space"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // openCheckBytes is how much of a backlog Open checks, so that the time to start

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast/durability/internal/faultfs"
+	"holdfast/internal/files/faultfs"
 	"holdfast/router"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // recovery rebuilds the state from a folder. Damage does not stop it: it applies

@@ -5,8 +5,8 @@ import (
 	"syscall"
 	"testing"
 
-	"holdfast/durability/internal/faultfs"
 	"holdfast/durability/internal/segment"
+	"holdfast/internal/files/faultfs"
 )
 
 func TestCheckpointsThatKeepFailingAddNoSegments(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"holdfast/durability/internal/faultfs"
+	"holdfast/internal/files/faultfs"
 	"holdfast/router"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"holdfast/durability/internal/faultfs"
+	"holdfast/internal/files/faultfs"
 	"holdfast/internal/testenv"
 )
 

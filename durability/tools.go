@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"holdfast/durability/internal/segment"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // ErrNoLog means that a folder does not exist, or holds no log.

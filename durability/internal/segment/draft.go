@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"holdfast/durability/internal/record"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // ErrSync marks a failed fsync, after which nothing on that disk can be trusted.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"holdfast/durability/internal/record"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // ErrNewerVersion means that a later release wrote a file.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"holdfast/durability/internal/record"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 const reasonMissing = "the file is missing"

@@ -7,7 +7,7 @@ import (
 	"sort"
 
 	"holdfast/durability/internal/record"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // markEveryBytes bounds how far a read scans before it reaches its first message.

@@ -15,7 +15,7 @@ import (
 
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/space"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // File names, besides those of segments.

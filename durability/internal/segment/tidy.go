@@ -6,7 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // Tidy removes what a crash left behind, cuts off a torn tail and syncs the rest.

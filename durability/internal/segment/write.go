@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"holdfast/durability/internal/record"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 const fullRetryDelay = 100 * time.Millisecond

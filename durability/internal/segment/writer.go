@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"holdfast/durability/internal/record"
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // writeDelay is how long a commit that nobody waits for stays in memory.

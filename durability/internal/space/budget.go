@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // ReserveName is the file that occupies the reserve.

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"syscall"
 
-	"holdfast/durability/internal/vfs"
+	"holdfast/internal/files/vfs"
 )
 
 // ErrDead is the result of every operation between a crash and Restart.
