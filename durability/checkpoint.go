@@ -41,14 +41,14 @@ func (g *growth) reclaimableBytes() int64 {
 func (l *Log) checkpoint() (live index.SeqSet, needed []segment.Usage, err error) {
 	s := l.newSnapshot()
 	l.mu.Lock()
+	waitSynced := l.cut() // first, as it may change the state
 	l.startSnapshot(s)
-	position, _ := l.writer.Submit(record.AppendMark(nil, record.Cut))
 	covered := l.growth
 	l.mu.Unlock()
 	l.finishSnapshot()
 
 	// The checkpoint must not name a message that the disk may yet lose.
-	if err := l.writer.WaitSynced(position); err != nil {
+	if err := waitSynced(); err != nil {
 		return nil, nil, err
 	}
 	start := l.writer.LastCut()
@@ -69,6 +69,21 @@ func (l *Log) checkpoint() (live index.SeqSet, needed []segment.Usage, err error
 		err = errors.Join(err, l.store.Remove(segment))
 	}
 	return live, needed, err
+}
+
+// cut starts a new segment after every commit so far. It needs the lock, which its result does not.
+func (l *Log) cut() (waitSynced func() error) {
+	if r := l.replica; r != nil && r.leading.Load() {
+		position := r.cut()
+		return func() error {
+			if err := r.wait(position); err != nil {
+				return err
+			}
+			return r.Sync()
+		}
+	}
+	position, _ := l.writer.Submit(record.AppendMark(nil, record.Cut))
+	return func() error { return l.writer.WaitSynced(position) }
 }
 
 func (l *Log) checkpointed(covered growth, costBytes int64) {

@@ -56,6 +56,8 @@ type Log struct {
 	budget *space.Budget
 	store  *segment.Store
 	writer *segment.Writer
+	// replica is nil unless the log is a cluster's. Positions are then its own, not the writer's.
+	replica *Replica
 
 	// mu guards this group. It is held from Begin to Commit, and never during I/O.
 	mu sync.Mutex
@@ -86,6 +88,8 @@ func (l *Log) needsSync(at Level) bool { return at == Synced || at == Policy && 
 // on the caller's goroutine, at once, for every commit so far.
 func (l *Log) Wait(p Position, at Level) error {
 	switch {
+	case l.replica != nil:
+		return l.replica.wait(p)
 	case p == 0 || l.writer == nil:
 		return nil
 	case l.needsSync(at):
@@ -109,6 +113,8 @@ func (l *Log) Pace(p Position) {
 // Reached reports whether Wait would return nil at once.
 func (l *Log) Reached(p Position, at Level) bool {
 	switch {
+	case l.replica != nil:
+		return l.replica.reached(p)
 	case p == 0 || l.writer == nil:
 		return true
 	case l.needsSync(at):
@@ -119,10 +125,21 @@ func (l *Log) Reached(p Position, at Level) bool {
 
 // End is the position of the last commit.
 func (l *Log) End() Position {
-	if l.writer == nil {
+	switch {
+	case l.replica != nil:
+		return Position(l.replica.end.Load())
+	case l.writer == nil:
 		return 0
 	}
 	return Position(l.writer.End())
+}
+
+// lastLogged is the position of the last commit that had records.
+func (l *Log) lastLogged() Position {
+	if l.replica != nil {
+		return Position(l.replica.lastLogged.Load())
+	}
+	return l.End()
 }
 
 // Failed is closed when a write or an fsync has failed. No position is reached

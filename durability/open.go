@@ -46,7 +46,10 @@ func open(dir vfs.Dir, options Options, checkBytes int64) (*Log, Report, error) 
 		return nil, Report{}, fmt.Errorf("open the log: %w", err)
 	}
 	r, err := recoverLog(dir, options, checkBytes)
-	if err == nil && len(r.report.Damage) > 0 && !options.Salvage {
+	if err == nil && r.report.Cluster != "" && !options.ofMember {
+		err = fmt.Errorf("the log in %s is that of a cluster's member, and only the cluster may change it: start the member with its cluster section, "+
+			"or make a single node of it with `holdfast backup` and `holdfast restore`", dir.Path(""))
+	} else if err == nil && len(r.report.Damage) > 0 && !options.Salvage {
 		err = &DamageError{r.report.Damage}
 	}
 	if err == nil {
@@ -70,6 +73,7 @@ func (r *recovery) resume() (err error) {
 		expansion = jsonExpansion
 	}
 	l.budget = space.New(l.dir, l.options.MaxDiskBytes, l.options.MaxSegmentBytes, expansion)
+	l.budget.SpareBytes = l.options.spareBytes
 	if damaged {
 		if err := r.setAside(); err != nil {
 			return fmt.Errorf("set the damaged files aside: %w", err)
@@ -89,7 +93,11 @@ func (r *recovery) resume() (err error) {
 	}
 	r.resumeGrowth()
 	if damaged {
+		l.forgetMark()
 		err = r.salvage()
+	}
+	if err == nil {
+		err = l.noticeRewind()
 	}
 	if err == nil && l.options.RetainedInMemory && l.retained.count() > 0 {
 		// They are served this once more, but must not come back, stale, on a later start.
@@ -124,7 +132,10 @@ func (r *recovery) resumeGrowth() {
 }
 
 func (l *Log) metDamage(d segment.Damage) {
-	l.counters.damagedRecords.Add(1)
+	if l.counters.damagedRecords.Add(1); l.replica != nil {
+		l.failDamaged(d)
+		return
+	}
 	l.options.Logger.Error("the log is damaged; stop Holdfast and run `holdfast wal repair`",
 		"file", l.dir.Path(d.Name), "offset", d.Offset, "bytes", d.Bytes, "reason", d.Reason)
 }

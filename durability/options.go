@@ -33,6 +33,9 @@ type Options struct {
 	RetainedInMemory bool
 	// Logger receives recovery, damage and disk space events. Default: none.
 	Logger hclog.Logger
+
+	ofMember   bool  // the log may be a cluster's
+	spareBytes int64 // of the disk are not the log's to fill
 }
 
 // Codec names a file format.

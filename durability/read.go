@@ -196,7 +196,7 @@ func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, nex
 		return tx, entries, next, nil
 	}
 	tx.Commit()
-	if err = l.Wait(l.End(), Written); err == nil {
+	if err = l.Wait(l.lastLogged(), Written); err == nil {
 		err = l.store.Read(missing.wants)
 	}
 	if err != nil {
@@ -209,7 +209,10 @@ func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, nex
 	for i, want := range missing.wants {
 		l.fromStored(&entries[missing.places[i]].Message, want.Seq)
 	}
-	tx.dropLost(q, entries, missing)
+	if tx.dropLost(q, entries, missing); l.replica != nil && l.Err() != nil {
+		tx.Commit()
+		return nil, nil, 0, l.Err()
+	}
 	return tx, q.stillQueued(entries), next, nil
 }
 
@@ -219,7 +222,9 @@ func (q *Queue) collect(o *ReadOptions, entries []Entry) (_ []Entry, missing mis
 	if o.Before != 0 {
 		before = o.Before
 	}
-	if o.SyncedOnly && l.writer != nil {
+	if o.SyncedOnly && l.replica != nil {
+		unsyncedSeq = l.replica.committedSeq.Load()
+	} else if o.SyncedOnly && l.writer != nil {
 		unsyncedSeq = l.writer.SyncedSeq()
 	}
 	q.entries.Walk(o.From, before, &l.scratch, func(e *index.Entry) bool {
@@ -257,7 +262,9 @@ func (tx *Tx) dropLost(q *Queue, entries []Entry, missing misses) {
 			lost++
 		}
 	}
-	if lost > 0 {
+	if lost > 0 && tx.log.replica != nil {
+		tx.log.failDamaged(segment.Damage{Reason: "queued messages are missing"}) // so the removals are never proposed
+	} else if lost > 0 {
 		tx.log.counters.lostMessages.Add(uint64(lost))
 		tx.log.options.Logger.Error("messages are lost to damage in the log; run `holdfast wal verify`",
 			"queue", fmt.Sprintf("%q", q.name), "messages", lost)

@@ -126,6 +126,7 @@ func (r *recovery) summarise() {
 		report.Records += file.Records
 	}
 	report.Queues, report.Messages, report.Retained = len(l.byID), l.entries(), l.retained.count()
+	report.Cluster = l.cluster()
 	public := func(d segment.Damage) Damage { return Damage{l.dir.Path(d.Name), d.Offset, d.Bytes, d.Reason} }
 	for _, d := range r.layout.Damage {
 		report.Damage = append(report.Damage, public(d))

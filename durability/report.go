@@ -11,6 +11,8 @@ type Report struct {
 	Queues   int `json:"queues"`
 	Messages int `json:"messages"`
 	Retained int `json:"retained"`
+	// Cluster is the ID of the cluster that the log belongs to, if any.
+	Cluster string `json:"cluster,omitempty"`
 	// TornTail is the unsynced end of the log that a crash left, which is no damage.
 	TornTail *Damage  `json:"torn_tail,omitempty"`
 	Damage   []Damage `json:"damage,omitempty"`

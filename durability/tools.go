@@ -63,6 +63,7 @@ func Verify(dir string) (Report, error) {
 // aside, keeps all intact records, and reports what is lost.
 func Repair(options Options) (Report, error) {
 	options.Disabled, options.Salvage, options.RetainedInMemory = false, true, false
+	options.ofMember = true
 	options, err := options.withDefaults()
 	if err != nil {
 		return Report{}, err

@@ -53,18 +53,27 @@ func (tx *Tx) Commit() Position {
 
 func (tx *Tx) submit() Position {
 	tx.endRemoval()
+	l := tx.log
+	if l.replica != nil {
+		position := l.replica.submit(tx.batch)
+		tx.batch = record.Recycle(tx.batch)
+		return position
+	}
 	if len(tx.batch) == 0 {
 		return 0
 	}
-	l := tx.log
 	tx.batch = record.AppendMark(tx.batch, record.Commit)
-	l.growth.loggedBytes += int64(len(tx.batch))
-	if l.growth.loggedBytes > l.budget.Room() {
-		l.compactor.wake() // at this rate its next round may be too late
-	}
+	l.logged(len(tx.batch))
 	var position uint64
 	position, tx.batch = l.writer.Submit(tx.batch)
 	return Position(position)
+}
+
+// logged counts a commit's bytes towards the next checkpoint. It needs the lock.
+func (l *Log) logged(bytes int) {
+	if l.growth.loggedBytes += int64(bytes); l.growth.loggedBytes > l.budget.Room() {
+		l.compactor.wake() // at this rate its next round may be too late
+	}
 }
 
 // write adds a record to the commit.
@@ -116,13 +125,18 @@ func (tx *Tx) CreateQueue(name string, keep Keep) *Queue {
 
 // DeleteQueue removes a queue with its entries and attributes.
 func (tx *Tx) DeleteQueue(q *Queue) {
+	tx.releaseQueue(q)
+	tx.changeQueue(q, &record.Record{Kind: record.Drop})
+}
+
+// releaseQueue notes that a checkpoint would free the space of a queue that is about to go.
+func (tx *Tx) releaseQueue(q *Queue) {
 	if q.usedLog {
 		tx.log.growth.releasedBytes += record.Binary.StoredBytes(q.length.Load(), q.Bytes())
 	}
 	if q.keep != KeepNothing {
 		tx.log.growth.shrunkBytes += q.attributeSize
 	}
-	tx.changeQueue(q, &record.Record{Kind: record.Drop})
 }
 
 // releaseAttribute notes that a checkpoint would free the space of an attribute that is about to go.

@@ -105,6 +105,11 @@ func (w *Writer) onTimer(armed *bool, wait func(uint64) error) {
 // and an empty buffer for the next. It does no I/O.
 func (w *Writer) Submit(batch []byte) (position uint64, next []byte) {
 	w.store.budget.Accept(len(batch))
+	return w.Enqueue(batch)
+}
+
+// Enqueue is Submit for a batch that the budget has accepted already.
+func (w *Writer) Enqueue(batch []byte) (position uint64, next []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
@@ -160,7 +165,12 @@ func (w *Writer) Err() error {
 // Fail stops the log for good, and returns its first failure. After a failed fsync
 // the kernel may have dropped the data, and a second one would report success.
 func (w *Writer) Fail(cause error) error {
-	err := fmt.Errorf("the log has stopped: %w; check the disk, then restart", cause)
+	return w.Stop(fmt.Errorf("the log has stopped: %w; check the disk, then restart", cause))
+}
+
+// Stop is Fail for a cause that is not the disk's.
+func (w *Writer) Stop(err error) error {
+	w.GiveUpWaiting()
 	if w.failure.CompareAndSwap(nil, &err) {
 		close(w.failed)
 	}

@@ -30,6 +30,9 @@ const (
 // Room is kept as a limit on the bytes ever accepted, so that measuring the disk
 // needs no lock against those who spend.
 type Budget struct {
+	// SpareBytes of the disk are never offered to messages. Set it before any other use.
+	SpareBytes int64
+
 	dir                       vfs.Dir
 	maxBytes, maxSegmentBytes int64
 	expansion                 int64
@@ -132,7 +135,7 @@ func (b *Budget) Measure(usedBytes func() int64) {
 	defer b.mu.Unlock()
 	written := b.written.Load() // first, so that a write meanwhile counts twice rather than never
 	free, _ := b.usage()
-	free -= max(0, b.targetBytes-b.heldBytes.Load()) + b.marginBytes
+	free -= max(0, b.targetBytes-b.heldBytes.Load()) + b.marginBytes + b.SpareBytes
 	if b.maxBytes > 0 {
 		free = min(free, b.maxBytes-b.targetBytes-usedBytes())
 	}

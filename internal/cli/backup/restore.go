@@ -7,9 +7,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"holdfast/durability"
 	"holdfast/internal/config"
 	"holdfast/internal/files/atomicfile"
 	"holdfast/internal/files/datadir"
@@ -83,6 +85,11 @@ func (c *creations) restore(ctx context.Context, cfg *config.Config, dir string,
 			target = filepath.Join(target, path.Base(file.Name))
 		}
 		if err := c.restoreFile(ctx, filepath.Join(dir, file.Name), target, file); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(files, File.inLog) {
+		if _, err := c.file(ctx, filepath.Join(cfg.Durability.DataDir, durability.RewoundMarker), strings.NewReader("")); err != nil {
 			return err
 		}
 	}
