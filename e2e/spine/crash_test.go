@@ -2,6 +2,9 @@ package spine
 
 import (
 	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -15,11 +18,32 @@ import (
 
 func TestSIGKILLLosesNothing(t *testing.T) {
 	t.Parallel()
-	const kills = 20
+	killRepeatedly(t, nil, 20)
+}
+
+// The binaries are built as `make dist` builds them.
+func TestSIGKILLLosesNothingOnARM(t *testing.T) {
+	t.Parallel()
+	for architecture, emulator := range map[string]string{"arm64": "qemu-aarch64", "arm": "qemu-arm"} {
+		t.Run(architecture, func(t *testing.T) {
+			program := []string{testenv.Program(t, emulator), filepath.Join(t.TempDir(), "holdfast")}
+			build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", program[1], "./cmd/holdfast")
+			build.Dir, build.Env = rig.Root(), append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARM=7", "GOARCH="+architecture)
+			if output, err := build.CombinedOutput(); err != nil {
+				t.Fatalf("%v\n%s", err, output)
+			}
+			killRepeatedly(t, program, 5)
+		})
+	}
+}
+
+func killRepeatedly(t *testing.T, program []string, kills int) {
 	random := rand.New(rand.NewPCG(1, 20))
 	upstream := testenv.StartMosquitto(t)
 	// Small segments and frequent checkpoints put rotation in the way of the kills.
-	node := rig.Start(t, "durability: {max_segment_bytes: 16384, checkpoint_every_appends: 64}\n"+bridgeConfig(upstream.URL(), "", commandsRoute))
+	node := rig.New(t, "durability: {max_segment_bytes: 16384, checkpoint_every_appends: 64}\n"+bridgeConfig(upstream.URL(), "", commandsRoute))
+	node.Program = program
+	node.Start()
 	node.WaitLevel(api.LevelFull)
 
 	bridged := rig.StartCollector(t, node.Address, "machine", "plant/cmd/#")

@@ -18,6 +18,8 @@ var installHints = map[string]string{
 	"etcdctl":          "apt-get install etcd-client",
 	"promtool":         "apt-get install prometheus",
 	"epmd":             "apt-get install rabbitmq-server",
+	"qemu-aarch64":     "apt-get install qemu-user",
+	"qemu-arm":         "apt-get install qemu-user",
 	"nats-server":      "go install github.com/nats-io/nats-server/v2@latest",
 }
 

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,8 @@ type Node struct {
 	Dir string
 	// Address and AdminAddress are used where the config names no others.
 	Address, AdminAddress string
+	// Program, if set, is the command line that stands for `holdfast`.
+	Program []string
 	// Env is added to the environment of the process and of commands.
 	Env []string
 	// Output is everything that the node's processes have logged.
@@ -121,6 +124,9 @@ func ensure(parent *yaml.Node, key string, fallback *yaml.Node) *yaml.Node {
 
 // Command returns a holdfast command that finds the node's config in its working folder.
 func (n *Node) Command(args ...string) *exec.Cmd {
+	if n.Program != nil {
+		return n.inFolder(exec.Command(n.Program[0], slices.Concat(n.Program[1:], args)...))
+	}
 	return n.inFolder(exec.Command(Binary(), args...))
 }
 
