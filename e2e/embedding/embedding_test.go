@@ -26,10 +26,12 @@ func read(t *testing.T, path ...string) string {
 func build(t *testing.T) (program string) {
 	dir := t.TempDir()
 	module := regexp.MustCompile(`(?m)^require holdfast .*\n+replace holdfast => `).FindString(read(t, rig.Root(), "docs", "embedding.md"))
-	testenv.WriteFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module example.com/plant\n\n%s%q\n", module, rig.Root()))
+	// The checkout's own requirements stand in for `go mod tidy`, which needs the network.
+	_, requirements, _ := strings.Cut(read(t, rig.Root(), "go.mod"), "\n")
+	testenv.WriteFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module example.com/plant\n%s\n%s%q\n", requirements, module, rig.Root()))
 	testenv.WriteFile(t, filepath.Join(dir, "go.sum"), read(t, rig.Root(), "go.sum"))
 	testenv.WriteFile(t, filepath.Join(dir, "main.go"), read(t, "testdata", "main.go"))
-	cmd := exec.Command("go", "build", "-mod=mod", "-o", "plant", ".")
+	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", "plant", ".")
 	cmd.Dir = dir
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
