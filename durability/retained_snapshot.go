@@ -13,7 +13,6 @@ type RetainedSnapshot struct {
 	pages         []*retainedPage
 	count         int
 	clockOffsetMs int64
-	shedBytes     int64
 }
 
 // RetainedSnapshot takes a snapshot. Call it outside a Tx.
@@ -32,11 +31,12 @@ func (tx *Tx) RetainedSnapshot() RetainedSnapshot {
 // currentRetained is valid only until a retained value changes.
 func (tx *Tx) currentRetained() RetainedSnapshot {
 	store := &tx.log.retained
-	return RetainedSnapshot{store.pages, store.count(), tx.log.clockOffsetMs, store.shedBytes}
+	return RetainedSnapshot{store.pages, store.count(), tx.log.clockOffsetMs}
 }
 
-// KeptBytes is the most memory that only the snapshot still holds.
-func (s RetainedSnapshot) KeptBytes(tx *Tx) int64 { return tx.log.retained.shedBytes - s.shedBytes }
+// RetainedShedBytes is all the memory that the retained values have let go of. Its growth
+// since a snapshot was taken is the most that only the snapshot still holds.
+func (tx *Tx) RetainedShedBytes() int64 { return tx.log.retained.shedBytes }
 
 // Len is the number of values.
 func (s RetainedSnapshot) Len() int { return s.count }

@@ -13,12 +13,16 @@ const (
 )
 
 // inboundAliases are those that the client has set. They last as long as the connection [MQTT-3.3.2-7].
-type inboundAliases struct{ topics map[uint16]string }
+type inboundAliases struct {
+	topics map[uint16]string
+	bytes  int // of memory
+}
 
 // outboundAliases are those that the broker has set.
 type outboundAliases struct {
 	byTopic map[string]uint16
 	limit   int
+	bytes   int // of memory
 }
 
 // resolve records the alias of a client's publish, or fills in its topic.
@@ -35,6 +39,9 @@ func (a *inboundAliases) resolve(p *mqtt.Publish) error {
 		if a.topics == nil {
 			a.topics = map[uint16]string{}
 		}
+		if a.bytes += len(p.Topic) - len(known); known == "" {
+			a.bytes += aliasBytes
+		}
 		a.topics[p.TopicAlias] = strings.Clone(p.Topic)
 	}
 	return nil
@@ -45,7 +52,7 @@ func (a *outboundAliases) shorten(topic string) (string, uint16) {
 	if alias, known := a.byTopic[topic]; known {
 		return "", alias
 	}
-	if len(a.byTopic) >= a.limit { // [MQTT-3.3.2-11]
+	if len(a.byTopic) >= a.limit || a.bytes+len(topic) > fewAliasBytes { // [MQTT-3.3.2-11]
 		return topic, 0
 	}
 	if a.byTopic == nil {
@@ -53,5 +60,6 @@ func (a *outboundAliases) shorten(topic string) (string, uint16) {
 	}
 	alias := uint16(len(a.byTopic) + 1)
 	a.byTopic[strings.Clone(topic)] = alias
+	a.bytes += aliasBytes + len(topic)
 	return topic, alias
 }

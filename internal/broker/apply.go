@@ -23,6 +23,10 @@ func (b *Batch) Apply(f *Form, m *router.Message, also []durability.Target) erro
 	if f.Retained == RetainedSet {
 		broker.retained.dueUnixMs = min(broker.retained.dueUnixMs, broker.settings.retainedUntilUnixMs(m))
 	}
+	if f.Retained != RetainedUnchanged && len(broker.retained.feeds) > 0 {
+		broker.retained.renewFeeds(b)
+	}
+	b.steps += len(f.Deliveries)
 	for _, turn := range f.turns {
 		turn.group.turn = turn.next
 	}
@@ -42,7 +46,7 @@ func (b *Batch) Apply(f *Form, m *router.Message, also []durability.Target) erro
 			d.session.noteQueued(b, d.tag, m)
 			d.session.displaceOldest(b)
 		case DropOverflow:
-			broker.lose(droppedOverflow, d.session, m)
+			broker.loseOverflow(d.session, m, f.size)
 		case DropOffline:
 			broker.lose(droppedOffline, d.session, m)
 		case DiscardAbsent:
@@ -62,13 +66,22 @@ func (b *Batch) publish(from Publisher, m *router.Message, retain bool) (heard b
 	return err == nil && f.Heard(), err
 }
 
-// displaceOldest pays for a message that a full queue has taken. A connected
-// client may be working off a longer offline queue, so its count only stops growing.
+// displaceOldest pays for a message that a full queue has taken. A connected client may be
+// working off a longer offline queue, so its count only stops growing, and so does an index
+// that max_memory has no room for. A long excess is left to the next messages.
 func (s *session) displaceOldest(batch *Batch) {
-	limits := batch.broker.settings
-	for over := !s.hasRoom(limits, 0, 0); over && batch.tx.DropOldest(s.queue); {
-		batch.broker.lose(droppedOverflow, s, nil)
-		over = !s.hasMemory(limits, 0, 0) || s.conn == nil && !s.hasRoom(limits, 0, 0)
+	b := batch.broker
+	for dropped, over := 0, !s.hasRoom(b.settings, 0, 0); over && dropped < maxGiveWayMessages; dropped++ {
+		fitted := s.fitsBudget(0)
+		if !batch.tx.DropOldest(s.queue) {
+			return
+		}
+		if batch.steps++; fitted {
+			b.lose(droppedOverflow, s, nil)
+		} else {
+			b.loseToMemory(droppedOverflow, s, nil)
+		}
+		over = !s.hasMemory(b.settings, 0, 0) || s.queue.InMemory() && !s.fitsBudget(0) || s.conn == nil && !s.hasPlaces(b.settings, 0)
 	}
 }
 
@@ -81,6 +94,9 @@ func (s *session) noteQueued(batch *Batch, t tag, m *router.Message) {
 	}
 	if m.ExpiresUnixMs != 0 || batch.broker.settings.MessageTTL != 0 {
 		batch.broker.watch(s)
+	}
+	if s.queue.InMemory() {
+		batch.broker.noteBacklog(s)
 	}
 	if s.conn != nil {
 		batch.touch(s.conn)

@@ -68,13 +68,14 @@ func (s *settings) stillAdmits(c *conn) bool {
 // It hashes outside the lock.
 func (b *Broker) renewCredentials(policy *access.Policy) map[access.Credential]access.Credential {
 	renewed := map[access.Credential]access.Credential{}
-	b.mu.Lock()
+	batch := b.Begin()
 	for c := range b.conns {
 		if c.session != nil && c.identity.proof == byPassword && !policy.StillValid(c.identity.credential) {
 			renewed[c.identity.credential] = access.Credential{}
 		}
+		batch.yieldAfter(1)
 	}
-	b.mu.Unlock()
+	batch.Commit()
 	for old := range renewed {
 		renewed[old], _ = policy.Renew(old)
 	}
@@ -96,6 +97,7 @@ func (b *Broker) DisconnectUntrusted(address string, trusts func(net.Conn) bool)
 	defer batch.Commit()
 	for _, c := range untrusted {
 		c.close(batch, refusal(mqtt.NotAuthorized, "the client certificate is no longer trusted"))
+		batch.YieldIfDue()
 	}
 }
 

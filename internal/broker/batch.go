@@ -65,6 +65,7 @@ func (b *Batch) Commit() durability.Position {
 
 // commit unlocks, and appends to claimed each connection whose writer the caller must now run.
 func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
+	b.broker.makeRoom(b, 0)
 	position := max(b.tx.Commit(), b.earlier)
 	b.earlier, b.steps = 0, 0
 	for _, c := range b.touched {

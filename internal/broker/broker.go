@@ -13,13 +13,15 @@
 // I/O happens under it. A function that takes a *Batch needs both locks, which the
 // Batch stands for. For the others, their type or their own comment says whether they
 // need "the lock" or take it. No function releases a lock that its caller took,
-// except those that commit a Batch.
+// except those that commit a Batch. Work whose length a client or an operator decides
+// goes in slices (Batch.YieldIfDue), or runs on a snapshot without the lock.
 //
 // Clauses such as [MQTT-3.3.1-2] are numbered as in MQTT 5.
 package broker
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,6 +29,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/api/memory"
 	"holdfast/internal/broker/access"
+	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
 	"holdfast/internal/trace"
@@ -76,6 +79,11 @@ type Broker struct {
 	statistics *time.Ticker
 	flushes    flushBatcher
 
+	reservations reservations
+	memoryShort  chan struct{} // wakes stallLoop
+	readBuffers  atomic.Int64  // the pooled ones that readers have
+	progress     atomic.Uint64 // gives each step of a transfer a number of its own
+
 	mu       sync.Mutex // guards all below
 	batch    Batch      // the one that Begin hands out
 	settings *settings
@@ -85,11 +93,18 @@ type Broker struct {
 
 	conns     map[*conn]struct{} // every open socket, also before CONNECT and while closing
 	connected int                // how many of conns have a session and are not closing
+	sockets   sockets
 
 	sessions sessionTable
 	watched  map[*session]struct{} // exactly those with session.watched set
 	index    subscriptionIndex
 	retained retainedMessages
+	timers   sessionTimers
+	backlogs backlogs
+	// unsubscribing are ended sessions whose many subscriptions are still in the index.
+	unsubscribing []*session
+	// transientBytes is the memory of the connections, and of the sessions that end with them.
+	transientBytes int64
 }
 
 // New recovers the sessions in the log, and publishes the wills that fell due
@@ -97,31 +112,34 @@ type Broker struct {
 func New(o Options) (*Broker, error) {
 	b := &Broker{
 		log: o.Log, persist: o.Persist, gate: o.Gate, logger: o.Logger, tracer: o.Tracer,
-		started:    time.Now(),
-		memory:     o.Log.Memory(),
-		sliceTime:  sliceTime,
-		willGrace:  o.WillGrace,
-		statistics: time.NewTicker(time.Hour),
-		stopped:    make(chan struct{}),
-		housework:  make(chan struct{}, 1),
-		settings:   &settings{Broker: o.Config, policy: o.Policy},
-		conns:      map[*conn]struct{}{},
-		sessions:   sessionTable{byID: map[string][]*session{}, queueNames: map[string]struct{}{}},
-		watched:    map[*session]struct{}{},
+		started:     time.Now(),
+		memory:      o.Log.Memory(),
+		sliceTime:   sliceTime,
+		willGrace:   o.WillGrace,
+		statistics:  time.NewTicker(time.Hour),
+		stopped:     make(chan struct{}),
+		memoryShort: make(chan struct{}, 1),
+		housework:   make(chan struct{}, 1),
+		settings:    &settings{Broker: o.Config, policy: o.Policy},
+		conns:       map[*conn]struct{}{},
+		sessions:    sessionTable{byID: map[string][]*session{}, queueNames: map[string]struct{}{}},
+		watched:     map[*session]struct{}{},
 	}
-	b.batch.broker = b
+	b.batch.broker, b.reservations.budget, b.sockets.max = b, b.memory, listener.MaxSockets(0)
 	if b.gate == nil {
 		b.gate = openGate{}
 	}
 	if b.logger == nil {
 		b.logger = hclog.NewNullLogger()
 	}
+	b.index.trimCache(b.memory)
 	if err := b.recoverSessions(); err != nil {
 		return nil, err
 	}
 	b.publishStatistics()
 	b.scheduleStatistics()
 	b.running.Go(b.housekeepingLoop)
+	b.running.Go(b.stallLoop)
 	return b, nil
 }
 
@@ -134,24 +152,23 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 	defer batch.Commit()
 	previous := b.settings
 	b.settings = &settings{Broker: cfg, policy: policy}
-	b.index.invalidate()
 	if cfg.RetainedTTL != previous.RetainedTTL {
 		b.retained.dueUnixMs = 0
 	}
 	if cfg.SysInterval != previous.SysInterval {
 		b.scheduleStatistics()
 	}
-	sessions := b.sessions.all()
-	for _, s := range sessions {
+	b.eachSession(batch, func(s *session) {
 		s.setPermissions(policy)
+		b.index.invalidate()
 		if cfg.MessageTTL != 0 {
 			b.watch(s)
 		}
-	}
-	for _, s := range sessions {
+	})
+	b.eachSession(batch, func(s *session) {
 		if s.conn == nil {
 			s.advance(batch)
-			continue
+			return
 		}
 		if credential, ok := renewed[s.conn.identity.credential]; ok {
 			s.conn.identity.credential = credential
@@ -159,7 +176,7 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 		if !b.settings.stillAdmits(s.conn) {
 			s.conn.close(batch, refusal(mqtt.NotAuthorized, "the reloaded configuration no longer admits this client"))
 		}
-	}
+	})
 }
 
 // refusal is a reason to end a connection that the client is told.

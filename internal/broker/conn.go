@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"container/list"
 	"errors"
 	"fmt"
 	"io"
@@ -27,6 +28,7 @@ type conn struct {
 	broker   *Broker
 	socket   net.Conn
 	endpoint *config.Listener
+	closed   chan struct{} // closed when closing is set
 
 	reader   reader
 	receiver receiver
@@ -46,17 +48,22 @@ type conn struct {
 	session          *session // stays set after close, when the session may have another connection
 
 	// The broker's lock guards these.
-	touched     bool // it is in Batch.touched
-	closing     bool // once set, cause and lingerTimer are too, and never change
-	cause       error
-	lingerTimer *time.Timer
-	departed    chan struct{} // set while another connection waits for this one's client ID
+	touched                   bool // it is in Batch.touched
+	closing                   bool // once set, cause and lingerTimer are too, and never change
+	cause                     error
+	lingerTimer               *time.Timer
+	departed                  chan struct{} // set while another connection waits for this one's client ID
+	place                     *list.Element // in a list of Broker.sockets, since placedAt, or nil
+	placedAt                  time.Time
+	socketBytes, chargedBytes int64 // see recharge
+	inputStall, outputStall   stallCount
 
 	halvesDone atomic.Int32 // of the reader and the writer; the second closes the socket
 }
 
 func newConn(b *Broker, socket net.Conn, endpoint *config.Listener) *conn {
-	c := &conn{broker: b, socket: socket, endpoint: endpoint}
+	c := &conn{broker: b, socket: socket, endpoint: endpoint, closed: make(chan struct{})}
+	c.reader.input.conn = c
 	c.reader.conn, c.receiver.conn, c.sender.conn, c.writer.conn = c, c, c, c
 	c.writer.direct = newDirectWriter(socket)
 	return c
@@ -70,6 +77,8 @@ func (c *conn) close(batch *Batch, cause error) {
 	}
 	b := c.broker
 	c.closing, c.cause = true, cause
+	close(c.closed)
+	b.sockets.move(c, &b.sockets.leaving)
 	b.counters.closed[closeKindOf(cause)]++
 	c.reportClose()
 	c.sendCloseReason(batch, cause)
@@ -81,7 +90,7 @@ func (c *conn) close(batch *Batch, cause error) {
 	}
 	if s := c.session; s != nil {
 		b.connected--
-		c.sender.stop()
+		c.sender.stop(batch)
 		s.conn = nil
 		if isOurFault(cause) {
 			s.interrupt(batch)
@@ -127,6 +136,8 @@ func (c *conn) finishHalf() {
 	c.logClose()
 	b.mu.Lock()
 	delete(b.conns, c)
+	b.sockets.move(c, nil)
+	c.charge(0)
 	b.mu.Unlock()
 	b.running.Done()
 }

@@ -12,6 +12,7 @@ type counters struct {
 	mostConnected        int
 	sessionsExpired      uint64
 	subscriptionsRefused uint64
+	gaveWay              uint64 // of lost, the messages that max_memory cost
 
 	packetsReceived, packetsSent   uint64
 	messagesReceived, messagesSent uint64
@@ -44,6 +45,7 @@ const (
 	refusedLogFull
 	refusedQueueFull
 	refusedRetainedFull
+	refusedNoMemory
 	refusedByRoute
 	lossKinds
 )
@@ -53,7 +55,7 @@ func (l loss) isRefusal() bool { return l >= refusedNotAuthorized }
 
 // losses has each kind's metric label, and its log line unless it is routine.
 var losses = [lossKinds]struct{ label, warning string }{
-	droppedOverflow:        {"overflow", "dropped messages from full client queues: see max_queued_messages, max_offline_messages and max_queued_memory"},
+	droppedOverflow:        {"overflow", "dropped messages from full client queues: see max_queued_messages, max_offline_messages, max_queued_memory and max_memory"},
 	droppedOffline:         {"offline_queueing_off", ""},
 	droppedExpired:         {"expired", ""},
 	droppedRetainedExpired: {"retained_expired", ""},
@@ -63,13 +65,14 @@ var losses = [lossKinds]struct{ label, warning string }{
 	droppedWill:            {"will_refused", "found no room for wills in a route, the log or the retained messages"},
 	droppedByOperator:      {"operator", ""},
 	discardedAbsent:        {"qos0_client_absent", ""},
-	discardedSlowReader:    {"qos0_slow_reader", "discarded QoS 0 messages for clients that read too slowly: see max_queued_memory"},
+	discardedSlowReader:    {"qos0_slow_reader", "discarded QoS 0 messages for clients that read too slowly: see max_queued_memory and max_memory"},
 	discardedCleanSession:  {"clean_session_ended", ""},
 	refusedNotAuthorized:   {"not_authorized", "refused publishes that the ACL denies, or on reserved topics"},
 	refusedTooDeep:         {"topic_too_deep", "refused publishes beyond max_topic_depth"},
 	refusedLogFull:         {"log_full", "refused publishes because the log is full"},
 	refusedQueueFull:       {"queue_full", "refused publishes because a subscriber's queue is full and queue_overflow is reject"},
 	refusedRetainedFull:    {"retained_full", "refused retained messages beyond max_retained_bytes"},
+	refusedNoMemory:        {"memory", "refused retained messages or QoS 2 publishes for which max_memory has no room"},
 	refusedByRoute:         {"route", "refused publishes that a route could not take"},
 }
 
@@ -85,6 +88,7 @@ const (
 	closedSilent
 	closedNotAuthorized
 	closedOverLimit
+	closedNoMemory
 	closedTooLarge
 	closedProtocolError
 	closedLogFailure
@@ -95,7 +99,7 @@ const (
 var closeLabels = [closeKinds]string{
 	closedByClient: "disconnect", closedByNetwork: "network", closedByShutdown: "shutdown", closedTakenOver: "taken_over",
 	closedNoConnect: "connect_timeout", closedSilent: "keepalive", closedNotAuthorized: "not_authorized",
-	closedOverLimit: "limit", closedTooLarge: "packet_too_large", closedProtocolError: "protocol_error", closedLogFailure: "log_failure",
+	closedOverLimit: "limit", closedNoMemory: "memory", closedTooLarge: "packet_too_large", closedProtocolError: "protocol_error", closedLogFailure: "log_failure",
 	closedByOperator: "operator",
 }
 
@@ -108,6 +112,8 @@ func closeKindOf(cause error) closeKind {
 		return closedByClient
 	case errors.Is(cause, errNoConnect):
 		return closedNoConnect
+	case errors.Is(cause, errNoMemory):
+		return closedNoMemory
 	case !told:
 		return closedByNetwork
 	}

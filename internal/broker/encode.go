@@ -11,9 +11,11 @@ import (
 // buffer returns the bytes that the next packet is appended to.
 func (w *writer) buffer() []byte {
 	if w.out == nil {
-		if w.out, _ = outputPool(w.largestOutputBytes).Get().(*output); w.out == nil {
+		b := w.conn.broker
+		if w.out, _ = outputPool(min(w.largestOutputBytes, b.roundBytes())).Get().(*output); w.out == nil {
 			w.out = new(output)
 		}
+		w.out.broker = b
 	}
 	return w.out.bytes
 }
@@ -21,7 +23,7 @@ func (w *writer) buffer() []byte {
 // reply takes c.buffer() with one more packet in it.
 func (w *writer) reply(batch *Batch, h replyWait, extended []byte) {
 	w.out.replyBytes += len(extended) - len(w.out.bytes)
-	w.out.bytes = extended
+	w.out.extend(extended)
 	w.wait = max(w.wait, h)
 	w.conn.broker.counters.packetsSent++
 	batch.touch(w.conn)
@@ -42,7 +44,7 @@ func (w *writer) tieReplies(commit durability.Position) {
 
 func (w *writer) appendPubrel(index uint64) {
 	extended := mqtt.Ack{Type: mqtt.PUBREL, PacketID: packetID(index)}.Append(w.buffer(), w.conn.version)
-	w.out.bytes = extended
+	w.out.extend(extended)
 	w.conn.broker.counters.packetsSent++
 }
 
@@ -65,9 +67,10 @@ func (w *writer) appendPublish(m *router.Message, t tag, packetID uint16, dup bo
 	}
 	buffer := w.buffer()
 	if out := w.out; len(p.Payload) < largePayloadBytes {
-		out.bytes = p.Append(buffer, c.version)
+		out.extend(p.Append(buffer, c.version))
 	} else {
-		out.bytes = p.AppendHeader(buffer, c.version)
+		out.extend(p.AppendHeader(buffer, c.version))
+		c.broker.reservations.pin(m.Payload)
 		out.large = append(out.large, largePayload{len(out.bytes), m.Payload})
 		out.largeBytes += len(m.Payload)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -44,6 +45,9 @@ func (h *handshake) run() {
 		err = h.admit(batch, &connect)
 	}
 	if err == nil {
+		err = h.checkMemory(&connect)
+	}
+	if err == nil {
 		connack.Properties = h.negotiate(&connect)
 		err = h.fitConnack(&connack)
 	}
@@ -54,6 +58,7 @@ func (h *handshake) run() {
 		c.close(batch, err)
 	}
 	batch.Commit()
+	c.reader.input.release()
 	if err == nil && b.logger.IsDebug() {
 		b.logger.Debug("client connected", "client_id", c.clientID, "address", c.socket.RemoteAddr().String(), "protocol", c.version)
 	}
@@ -61,7 +66,8 @@ func (h *handshake) run() {
 
 func (h *handshake) readConnect() (mqtt.Connect, error) {
 	c := h.conn
-	c.reader.packets = mqtt.NewReader(c.socket, h.limits.MaxPacketSize)
+	c.reader.packets = mqtt.NewReader(c.socket, c.broker.maxPacketBytes(h.limits))
+	c.reader.packets.SetBudget(&c.reader.input)
 	c.reader.decoder.AllowInvalidUTF8 = !h.limits.UTF8Validation
 	c.reader.decoder.ValidateProperties = h.limits.ValidateProperties
 	if err := c.socket.SetDeadline(time.Now().Add(h.limits.ConnectTimeout)); err != nil {
@@ -117,6 +123,8 @@ func (h *handshake) admit(batch *Batch, connect *mqtt.Connect) error {
 		return refusal(mqtt.NotAuthorized, "the reloaded configuration no longer admits this client")
 	case b.connected >= b.settings.MaxConnections && b.sessions.connectionOf(connect.ClientID) == nil:
 		return refusal(mqtt.QuotaExceeded, "the broker has reached max_connections")
+	case b.connected >= b.sockets.maxClients() && !c.inProcess() && b.sessions.connectionOf(connect.ClientID) == nil:
+		return refusal(mqtt.QuotaExceeded, fmt.Sprintf("the broker's open-file limit allows %d clients: raise it with LimitNOFILE or ulimit -n", b.sockets.maxClients()))
 	case b.settings.capExpiry(requestedExpiry(connect), c.version) == 0, b.sessions.find(b.settings, connect.ClientID, c.identity) != nil:
 		// It adds no session that outlives a connection.
 	case len(b.sessions.queueNames) >= b.settings.MaxSessions:
@@ -149,7 +157,7 @@ func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Co
 	if connack.SessionPresent = s != nil && !s.ended; !connack.SessionPresent {
 		s = b.sessions.create(batch, c.clientID, expirySeconds != 0, connect.Will != nil)
 	}
-	s.stopTimer()
+	s.stopTimer(b)
 	s.username, s.owned, s.expirySeconds, s.leftUnixMs = c.identity.username, b.settings.owns(c.identity), expirySeconds, 0
 	s.certified = s.certified || c.identity.proof == byCertificate
 	if !connack.SessionPresent || s.unclaimed { // any other session that changes user is under no ACL
@@ -162,6 +170,7 @@ func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Co
 	s.conn, c.session = c, s
 	c.sender.start(batch)
 	b.connected++
+	b.sockets.move(c, nil)
 	b.counters.accepted++
 	c.serial = b.counters.accepted
 	b.counters.mostConnected = max(b.counters.mostConnected, b.connected)
@@ -176,7 +185,7 @@ func (h *handshake) negotiate(connect *mqtt.Connect) mqtt.Properties {
 	c := h.conn
 	told := mqtt.Properties{
 		ReceiveMaximum:     receiveMaximum,
-		MaximumPacketBytes: uint32(h.limits.MaxPacketSize),
+		MaximumPacketBytes: uint32(c.broker.maxPacketBytes(h.limits)),
 		TopicAliasMaximum:  maxTopicAliases,
 	}
 	if c.clientID = connect.ClientID; c.clientID == "" { // [MQTT-3.1.3-6]

@@ -24,14 +24,24 @@ func (b *Broker) housekeepingLoop() {
 		case <-b.stopped:
 			return
 		case <-b.housework:
+			b.unsubscribeEnded()
 			b.handOverEnded()
 		case <-b.statistics.C:
 			b.publishStatistics()
 		case <-sweep.C:
 			b.handOverEnded()
+			b.expireRetained()
 			b.sweep()
 			report.update(b)
 		}
+	}
+}
+
+// wakeHousekeeping needs no lock.
+func (b *Broker) wakeHousekeeping() {
+	select {
+	case b.housework <- struct{}{}:
+	default:
 	}
 }
 
@@ -47,8 +57,11 @@ func (b *Broker) watch(s *session) {
 func (b *Broker) sweep() {
 	batch := b.Begin()
 	nowUnixMs, ttl := batch.nowUnixMs, b.settings.MessageTTL
-	b.retained.expire(batch)
-	b.index.trimCache()
+	b.index.trimCache(b.memory)
+	b.sweepBacklogs(batch)
+	if b.isMemoryShort() {
+		b.watchStalls()
+	}
 	var mayExpire []*session
 	for s := range b.watched {
 		expiring := s.queue.Waiting() > 0 && (ttl != 0 || s.lastExpiryUnixMs != 0)
@@ -62,6 +75,7 @@ func (b *Broker) sweep() {
 			s.watched = false
 			delete(b.watched, s)
 		}
+		batch.yieldAfter(1)
 	}
 	batch.Commit()
 
@@ -84,6 +98,7 @@ func (c *conn) sweep(batch *Batch) (again bool) {
 	c.sender.qos0.cursorAtSweep = c.sender.cursor
 	if idle && c.sender.window.count == 0 {
 		c.sender.window.slots = nil
+		c.recharge()
 	}
 	if idle && len(c.sender.qos0.items) > 0 && !c.sender.window.hasRoom(c.sender.cursor) {
 		c.sender.qos0.stalled = true

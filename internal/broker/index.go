@@ -3,6 +3,7 @@ package broker
 import (
 	"strings"
 
+	"holdfast/internal/api/memory"
 	"holdfast/internal/mqtt"
 	"holdfast/internal/mqtt/topictree"
 	"holdfast/router"
@@ -20,6 +21,11 @@ type subscription struct {
 	tag     tag
 	session *session
 	slot    int // its place among its set's members
+}
+
+// hears is false for a session that has ended, whose subscriptions may not have left the index yet.
+func (sub *subscription) hears(topic string) bool {
+	return !sub.session.ended && sub.session.permissions.CanRead(topic)
 }
 
 // subscriberSet is the ordinary subscriptions to one filter, or one share group's.
@@ -56,10 +62,12 @@ type subscriptionIndex struct {
 
 	cache      map[string]*match
 	cacheBytes int
-	generation uint64
-	trimmedAt  uint64 // the generation at the last trim
-	uncached   match
-	walks      uint64
+	// cacheLimitBytes and chargedBytes are as of the last trim. Until the first the limit is 0, so New trims.
+	cacheLimitBytes, chargedBytes int
+	generation                    uint64
+	trimmedAt                     uint64 // the generation at the last trim
+	uncached                      match
+	walks                         uint64
 }
 
 func (x *subscriptionIndex) invalidate() { x.generation++ }
@@ -124,7 +132,7 @@ func (x *subscriptionIndex) match(topic string) *match {
 	switch {
 	case found != nil && found.generation == x.generation:
 		return found
-	case x.cacheBytes >= maxCacheBytes || x.count == 0:
+	case x.cacheBytes >= x.cacheLimitBytes || x.count == 0:
 		x.walk(topic, &x.uncached)
 		return &x.uncached
 	case found == nil:
@@ -142,8 +150,10 @@ func (x *subscriptionIndex) match(topic string) *match {
 }
 
 // trimCache lets a full cache follow the traffic, and a stale one let go of ended sessions.
-func (x *subscriptionIndex) trimCache() {
-	if x.cacheBytes >= maxCacheBytes || x.trimmedAt != x.generation {
+func (x *subscriptionIndex) trimCache(budget *memory.Budget) {
+	x.cacheLimitBytes = int(min(maxCacheBytes, budget.Limit()/32))
+	budget.Add(memory.Caches, int64(x.cacheBytes-x.chargedBytes))
+	if x.chargedBytes = x.cacheBytes; x.cacheBytes >= x.cacheLimitBytes || x.trimmedAt != x.generation {
 		x.cache, x.cacheBytes, x.uncached, x.trimmedAt = nil, 0, match{}, x.generation
 	}
 }
@@ -153,7 +163,7 @@ func (x *subscriptionIndex) walk(topic string, into *match) {
 	*into = match{recipients: into.recipients[:0], groups: into.groups[:0], generation: x.generation}
 	x.filters.Match(topic, func(entry *filterEntry) bool {
 		for _, sub := range entry.ordinary.members {
-			if sub.session.permissions.CanRead(topic) {
+			if sub.hears(topic) {
 				into.include(sub, x.walks)
 			}
 		}

@@ -12,6 +12,9 @@ import (
 type Stats struct {
 	Connected, Sessions, Subscriptions, Retained, Queued int
 	Received, Sent, Dropped                              uint64
+	// GaveWay is the part of Dropped that max_memory cost.
+	GaveWay          uint64
+	WaitingForMemory int
 
 	counters
 	persistentSessions, inFlight, heldQoS0 int
@@ -30,6 +33,7 @@ func (b *Broker) stats(batch *Batch) Stats {
 		Connected: b.connected, Subscriptions: b.index.count,
 		Retained: batch.tx.RetainedCount(), retainedBytes: batch.tx.RetainedBytes(),
 		Received: b.counters.messagesReceived, Sent: b.counters.messagesSent,
+		GaveWay: b.counters.gaveWay, WaitingForMemory: int(b.reservations.waiting.Load()),
 		counters: b.counters,
 	}
 	for kind, count := range stats.lost {
@@ -37,20 +41,18 @@ func (b *Broker) stats(batch *Batch) Stats {
 			stats.Dropped += count
 		}
 	}
-	for _, sameID := range b.sessions.byID {
-		for _, s := range sameID {
-			stats.Sessions++
-			stats.Queued += s.queue.Len()
-			stats.queuedBytes += s.queue.Bytes()
-			stats.inFlight += s.queue.Len() - s.queue.Waiting()
-			if s.persistent {
-				stats.persistentSessions++
-			}
-			if s.conn != nil {
-				stats.heldQoS0 += len(s.conn.sender.qos0.items)
-			}
+	b.eachSession(batch, func(s *session) {
+		stats.Sessions++
+		stats.Queued += s.queue.Len()
+		stats.queuedBytes += s.queue.Bytes()
+		stats.inFlight += s.queue.Len() - s.queue.Waiting()
+		if s.persistent {
+			stats.persistentSessions++
 		}
-	}
+		if s.conn != nil {
+			stats.heldQoS0 += len(s.conn.sender.qos0.items)
+		}
+	})
 	return stats
 }
 

@@ -6,11 +6,14 @@ import (
 	"syscall"
 
 	"holdfast/durability"
+	"holdfast/internal/api/memory"
 )
 
 const (
 	// chunkBytes is how much is encoded ahead of a write.
 	chunkBytes = 256 << 10
+	// pieceBytes is the most in one write. It fits a chunk with its headers.
+	pieceBytes = chunkBytes + 64<<10
 	// largePayloadBytes is the size from which a payload is written from where it lies.
 	largePayloadBytes = 32 << 10
 	smallOutputBytes  = 4 << 10
@@ -31,11 +34,13 @@ const (
 
 // output is the packets for one write, and how far the log must have come before it.
 type output struct {
-	bytes      []byte
-	large      []largePayload
-	largeBytes int
-	replyBytes int
-	sent       int // the part of bytes that a direct write has taken
+	broker       *Broker
+	bytes        []byte
+	chargedBytes int // the capacity of bytes, once a packet is in it
+	large        []largePayload
+	largeBytes   int
+	replyBytes   int
+	sent         int // the part of bytes that a direct write has taken
 
 	committed, synced durability.Position
 }
@@ -63,19 +68,42 @@ func (o *output) size() int {
 	return len(o.bytes) + o.largeBytes
 }
 
+// roundBytes is how much a writer may encode at a time. A larger message needs a reservation.
+func (b *Broker) roundBytes() int {
+	if b.memory.Of(memory.Output) < b.memory.Limit()/8 {
+		return chunkBytes
+	}
+	return smallOutputBytes
+}
+
+// extend takes the output's bytes with more in them.
+func (o *output) extend(bytes []byte) {
+	if o.bytes = bytes; cap(bytes) != o.chargedBytes {
+		o.broker.memory.Add(memory.Output, int64(cap(bytes)-o.chargedBytes))
+		o.chargedBytes = cap(bytes)
+	}
+}
+
 func (o *output) release() {
+	for _, large := range o.large {
+		o.broker.reservations.unpin(large.payload)
+	}
+	o.broker.memory.Add(memory.Output, -int64(o.chargedBytes))
+	o.broker.reservations.freed()
 	if cap(o.bytes) <= 2*maxDirectBytes {
 		*o = output{bytes: o.bytes[:0]}
 		outputPool(cap(o.bytes)).Put(o)
 	}
 }
 
-func (o *output) writeTo(socket net.Conn) error {
-	if len(o.large) == 0 {
+// writeTo calls progress before each piece, so that a slow reader can be told from one that has stopped.
+func (o *output) writeTo(socket net.Conn, progress func()) error {
+	if len(o.large) == 0 && len(o.bytes) <= pieceBytes {
+		progress()
 		_, err := socket.Write(o.bytes[o.sent:])
 		return err
 	}
-	parts, start := make(net.Buffers, 0, 2*len(o.large)+1), 0
+	parts, start := make(net.Buffers, 0, 2*len(o.large)+1), o.sent
 	for _, large := range o.large {
 		parts = append(parts, o.bytes[start:large.offset], large.payload)
 		start = large.offset
@@ -83,8 +111,28 @@ func (o *output) writeTo(socket net.Conn) error {
 	if start < len(o.bytes) {
 		parts = append(parts, o.bytes[start:])
 	}
-	_, err := parts.WriteTo(socket)
-	return err
+	for len(parts) > 0 {
+		var piece net.Buffers
+		piece, parts = cutPiece(parts)
+		progress()
+		if _, err := piece.WriteTo(socket); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// cutPiece splits off the first pieceBytes.
+func cutPiece(parts net.Buffers) (piece, rest net.Buffers) {
+	room := pieceBytes
+	for i, part := range parts {
+		if len(part) > room {
+			parts[i] = part[room:]
+			return append(parts[:i:i], part[:room]), parts[i:]
+		}
+		room -= len(part)
+	}
+	return parts, nil
 }
 
 // directWriter writes to a TCP socket without ever waiting.

@@ -113,7 +113,7 @@ type Form struct {
 	Retained   RetainedEffect
 	// LogBytes is the room to reserve for it in the log.
 	LogBytes int
-	// Refusal is ErrQueueFull or ErrRetainedFull if the form cannot be applied.
+	// Refusal is ErrQueueFull, ErrRetainedFull or ErrRetainedMemory if the form cannot be applied.
 	Refusal error
 
 	topic   string // borrowed from the message
@@ -223,6 +223,8 @@ func (b *Batch) planForm(p *Plan, from Publisher, m *router.Message, retain bool
 	default:
 		if f.Retained = RetainedSet; !p.hasRetainedRoom(b.tx, limits) {
 			f.Refusal = ErrRetainedFull
+		} else if !b.hasRetainedMemory(m) {
+			f.Refusal = ErrRetainedMemory
 		}
 	}
 	f.LogBytes = b.tx.LogBytes(m, f.targets, retain)

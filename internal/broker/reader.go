@@ -18,11 +18,13 @@ type reader struct {
 
 	// Only the reader's goroutine uses these.
 	packets  *mqtt.Reader
+	input    input
 	decoder  mqtt.Decoder
-	aliases  inboundAliases
 	deadline time.Time
 
-	// resumed is set while the reader waits for the writer to take its replies. The broker's lock guards it.
+	// The broker's lock guards these.
+	aliases inboundAliases
+	// resumed is set while the reader waits for the writer to take its replies.
 	resumed chan struct{}
 }
 
@@ -64,7 +66,7 @@ func (r *reader) renewDeadline() {
 	}
 }
 
-// handleRead handles all the packets of one read under one lock and in one commit.
+// handleRead handles all the packets of one read under one lock and in one commit, unless that takes long.
 func (r *reader) handleRead(err error) (open bool) {
 	c := r.conn
 	batch := c.broker.Begin()
@@ -74,7 +76,9 @@ func (r *reader) handleRead(err error) (open bool) {
 		if !ok {
 			break
 		}
-		err = r.handle(batch, frame)
+		if err = r.handle(batch, frame); err == nil {
+			batch.yieldAfter(1)
+		}
 	}
 	if err != nil {
 		c.close(batch, err)
@@ -83,6 +87,7 @@ func (r *reader) handleRead(err error) (open bool) {
 	open = !c.closing
 	resumed := r.pause()
 	c.broker.flushes.commitAndFlush(batch, c, packets)
+	r.input.release()
 	if resumed != nil {
 		return r.awaitResume(resumed)
 	}
@@ -97,35 +102,40 @@ func (r *reader) handle(batch *Batch, frame mqtt.Frame) (err error) {
 	switch frame.Type {
 	case mqtt.PUBLISH:
 		var p mqtt.Publish
-		if err = r.decoder.Publish(frame, &p); err == nil && p.TopicAlias != 0 {
-			err = r.aliases.resolve(&p)
+		if frame.Size <= mqtt.PooledBufferBytes {
+			err = r.decoder.Publish(frame, &p)
+		} else {
+			p, err = r.decodeLargePublish(batch, frame)
+		}
+		if err == nil && p.TopicAlias != 0 {
+			err = r.resolveAlias(&p)
 		}
 		if err == nil {
 			err = c.receiver.onPublish(batch, &p)
 		}
 	case mqtt.PUBACK, mqtt.PUBREC, mqtt.PUBCOMP:
 		var packet mqtt.Ack
-		if packet, err = r.decoder.Ack(frame); err == nil {
+		if packet, err = r.decodeAck(batch, frame); err == nil {
 			err = c.sender.onAck(batch, &packet)
 		}
 	case mqtt.PUBREL:
 		var packet mqtt.Ack
-		if packet, err = r.decoder.Ack(frame); err == nil {
+		if packet, err = r.decodeAck(batch, frame); err == nil {
 			err = c.receiver.onPubrel(batch, &packet)
 		}
 	case mqtt.SUBSCRIBE:
 		var packet mqtt.Subscribe
-		if packet, err = r.decoder.Subscribe(frame); err == nil {
+		if packet, err = decode(r, batch, frame, r.decodeSubscribe); err == nil {
 			err = c.receiver.onSubscribe(batch, &packet)
 		}
 	case mqtt.UNSUBSCRIBE:
 		var packet mqtt.Unsubscribe
-		if packet, err = r.decoder.Unsubscribe(frame); err == nil {
+		if packet, err = decode(r, batch, frame, r.decodeUnsubscribe); err == nil {
 			err = c.receiver.onUnsubscribe(batch, &packet)
 		}
 	case mqtt.DISCONNECT:
 		var packet mqtt.Disconnect
-		if packet, err = r.decoder.Disconnect(frame); err == nil {
+		if packet, err = decode(r, batch, frame, r.decoder.Disconnect); err == nil {
 			err = c.receiver.onDisconnect(batch, &packet)
 		}
 	case mqtt.PINGREQ:
@@ -138,10 +148,58 @@ func (r *reader) handle(batch *Batch, frame mqtt.Frame) (err error) {
 	return err
 }
 
+// decode reserves memory for a packet that is not small, and decodes it without the lock.
+func decode[P any](r *reader, batch *Batch, frame mqtt.Frame, decode func(mqtt.Frame) (P, error)) (packet P, err error) {
+	const smallBytes = 4 << 10
+	if frame.Size <= smallBytes {
+		return decode(frame)
+	}
+	batch.unlocked(func() {
+		if err = r.input.Reserve(frame); err == nil {
+			packet, err = decode(frame)
+		}
+	})
+	if err == nil && r.conn.closing {
+		err = r.conn.cause
+	}
+	return packet, err
+}
+
+func (r *reader) decodeAck(batch *Batch, frame mqtt.Frame) (mqtt.Ack, error) {
+	if frame.Size <= mqtt.PooledBufferBytes {
+		return r.decoder.Ack(frame)
+	}
+	return decode(r, batch, frame, r.decoder.Ack)
+}
+
+// decodeLargePublish also has the queues make room, as the message may be larger than what they keep free.
+func (r *reader) decodeLargePublish(batch *Batch, frame mqtt.Frame) (p mqtt.Publish, err error) {
+	if frame.Size <= chunkBytes {
+		err = r.decoder.Publish(frame, &p)
+		return p, err
+	}
+	batch.broker.makeRoom(batch, int64(frame.Size)+chunkBytes)
+	return decode(r, batch, frame, func(frame mqtt.Frame) (p mqtt.Publish, err error) {
+		err = r.decoder.Publish(frame, &p)
+		return p, err
+	})
+}
+
+func (r *reader) resolveAlias(p *mqtt.Publish) error {
+	before := r.aliases.bytes
+	if err := r.aliases.resolve(p); err != nil || r.aliases.bytes == before {
+		return err
+	}
+	if r.conn.recharge(); r.aliases.bytes > max(before, fewAliasBytes) && !r.conn.broker.admitsTransient(0) {
+		return noMemory("max_memory has no room for more topic aliases")
+	}
+	return nil
+}
+
 // pause bounds the replies owed to a client that sends without reading. It needs the lock.
 func (r *reader) pause() <-chan struct{} {
 	c := r.conn
-	if c.closing || c.writer.out == nil || c.writer.out.replyBytes < maxReplyBytes {
+	if c.closing || c.writer.out == nil || c.writer.out.replyBytes < min(maxReplyBytes, 4*c.broker.roundBytes()) {
 		return nil
 	}
 	r.resumed = make(chan struct{})
@@ -172,6 +230,7 @@ func (r *reader) awaitResume(resumed <-chan struct{}) (open bool) {
 // finish discards input until the client hangs up: closing a socket
 // with unread bytes resets it, which can destroy what was last sent.
 func (r *reader) finish() {
+	r.input.release()
 	r.packets.Release()
 	_, _ = io.Copy(io.Discard, r.conn.socket)
 	r.conn.finishHalf()

@@ -45,10 +45,14 @@ func (rc *receiver) onPublishQoS2(batch *Batch, p *mqtt.Publish) error {
 	if c.version == mqtt.V5 && rc.unreleased >= receiveMaximum {
 		return refusal(mqtt.ReceiveMaximumExceeded, "more QoS 2 publishes await PUBREL than Receive Maximum allows")
 	}
+	if len(s.received) >= max(fewMarks, s.mostMarks) && !s.admitsGrowth(c.broker, markBytes) {
+		return rc.answer(batch, p, rc.refuse(batch, p, refusedNoMemory, outcome{mqtt.QuotaExceeded, "max_memory has no room for more QoS 2 publishes that await PUBREL"}))
+	}
 	if v := rc.accept(batch, p); v.reason.Failed() {
 		return rc.answer(batch, p, v) // [MQTT-4.3.3-9]
 	}
 	s.noteReceived(p.PacketID, fresh)
+	s.recharge(c.broker)
 	rc.unreleased++
 	if s.durable() {
 		batch.tx.Put(s.queue, receivedKey(p.PacketID), encodeReceipt(fresh))
@@ -98,6 +102,8 @@ func refusalOf(err error) loss {
 		return refusedLogFull
 	case errors.Is(err, ErrQueueFull):
 		return refusedQueueFull
+	case errors.Is(err, ErrRetainedMemory):
+		return refusedNoMemory
 	case errors.Is(err, ErrRetainedFull):
 		return refusedRetainedFull
 	}
@@ -140,6 +146,7 @@ func (rc *receiver) onPubrel(batch *Batch, pubrel *mqtt.Ack) error {
 	if released, known := s.received[pubrel.PacketID]; known {
 		pubcomp.Reason = mqtt.Success
 		delete(s.received, pubrel.PacketID) // [MQTT-4.3.3-12]
+		s.forgetMarks(c.broker)
 		if released.connection == c.serial {
 			rc.unreleased--
 		}

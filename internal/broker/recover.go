@@ -1,8 +1,10 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -68,6 +70,10 @@ func (s *session) loadAttribute(key string, value []byte) (err error) {
 		var index uint64
 		index, err = decodeMark(name, value)
 		s.released = with(s.released, index)
+	case kind+"/" == feedPrefix:
+		var feed *retainedFeed
+		feed, err = decodeFeed(name, value)
+		s.feeds = append(s.feeds, feed)
 	default:
 		err = errors.New("this Holdfast does not know it: run the newer Holdfast that wrote it")
 	}
@@ -101,8 +107,9 @@ func (b *Broker) adopt(batch *Batch, s *session) {
 		}
 		s.released = nil
 	}
+	defer s.recharge(b)
 	if s.ended {
-		s.subscriptions = nil
+		s.subscriptions, s.feeds = nil, nil
 		b.sessions.ended = append(b.sessions.ended, s)
 		return
 	}
@@ -114,7 +121,14 @@ func (b *Broker) adopt(batch *Batch, s *session) {
 	s.setPermissions(b.settings.policy)
 	for _, sub := range s.subscriptions {
 		sub.session = s
+		s.subscriptionBytes += filterBytes(sub.Filter)
 		b.index.add(sub)
+	}
+	feeds := slices.SortedFunc(slices.Values(s.feeds), func(x, y *retainedFeed) int { return cmp.Compare(x.from, y.from) })
+	s.feeds = nil
+	for _, f := range feeds {
+		f.renewed, f.subscribedUnixMs = true, f.subscribedUnixMs-batch.tx.ClockOffsetMs()
+		s.addFeed(batch, f)
 	}
 	if s.queue.Len() > 0 {
 		s.mayHoldShared, s.lastExpiryUnixMs = true, never

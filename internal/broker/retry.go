@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"holdfast/durability"
@@ -8,10 +10,15 @@ import (
 	"holdfast/internal/mqtt"
 )
 
-// armRetry sets the timer of retry_interval. MQTT 5 forbids a resend on a live connection [MQTT-4.4.0-1].
+// resendsWhileConnected is false for MQTT 5, which forbids that [MQTT-4.4.0-1].
+func (c *conn) resendsWhileConnected() bool {
+	return c.broker.settings.RetryInterval != 0 && c.version != mqtt.V5
+}
+
+// armRetry sets the timer of retry_interval.
 func (sn *sender) armRetry(nowUnixMs int64) {
 	interval := sn.conn.broker.settings.RetryInterval
-	if interval == 0 || sn.conn.version == mqtt.V5 || sn.retryTimer != nil || sn.window.count == 0 {
+	if !sn.conn.resendsWhileConnected() || sn.retryTimer != nil || sn.window.count == 0 {
 		return
 	}
 	oldestUnixMs := nowUnixMs
@@ -41,12 +48,12 @@ func (sn *sender) retry() {
 		}
 	}
 	// While the writer runs, the first copy may not even have left.
-	if options.From != 0 && !c.closing && !c.writer.running {
+	if options.From != 0 && !c.closing && !c.writer.running && b.roundBytes() == chunkBytes {
 		b.mu.Unlock()
 		entries, err := c.session.queue.Peek(options, nil)
 		b.mu.Lock()
 		if err == nil && !c.closing {
-			sn.resend(entries, nowUnixMs)
+			sn.resend(sn.withOverdueFromFeeds(entries, nowUnixMs), nowUnixMs)
 		}
 	}
 	if sn.retryTimer = nil; !c.closing {
@@ -57,6 +64,25 @@ func (sn *sender) retry() {
 func (sn *sender) isOverdue(inFlight *slot, nowUnixMs int64) bool {
 	interval := sn.conn.broker.settings.RetryInterval
 	return inFlight.awaited != 0 && interval != 0 && nowUnixMs-inFlight.sentUnixMs >= interval.Milliseconds()
+}
+
+// withOverdueFromFeeds adds a chunk of the retained values, which the queue does not have, in order of index.
+func (sn *sender) withOverdueFromFeeds(entries []durability.Entry, nowUnixMs int64) []durability.Entry {
+	s, bytes := sn.conn.session, 0
+	for i := 0; i < len(sn.window.slots) && len(s.feeds) > 0 && bytes < chunkBytes; i++ {
+		inFlight := &sn.window.slots[i]
+		f := s.feedFrom(inFlight.index)
+		if f == nil || inFlight.index < f.from || !sn.isOverdue(inFlight, nowUnixMs) {
+			continue
+		}
+		if e, ok := f.entry(inFlight.index); ok {
+			entries, bytes = append(entries, e), bytes+e.Message.Size()
+		} else {
+			inFlight.sentUnixMs = nowUnixMs
+		}
+	}
+	slices.SortFunc(entries, func(x, y durability.Entry) int { return cmp.Compare(x.Index, y.Index) })
+	return entries
 }
 
 func (sn *sender) resend(entries []durability.Entry, nowUnixMs int64) {

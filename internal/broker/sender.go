@@ -7,6 +7,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/api/clock"
+	"holdfast/internal/api/memory"
 	"holdfast/internal/mqtt"
 	"holdfast/router"
 )
@@ -25,6 +26,13 @@ type sender struct {
 	window     window
 	qos0       qos0Queue
 	retryTimer *time.Timer // set while a retry is pending or running
+	// forgottenBefore is the index below which the queue no longer has the entries in flight. See forgetOneSent.
+	forgottenBefore uint64
+	// reservation, unless nil, is for the next message, of reservedFor bytes. Nothing is sent until it is granted.
+	reservation *reservation
+	reservedFor int
+	// awaitsSuback holds all messages back while a long SUBSCRIBE is handled in slices.
+	awaitsSuback bool
 	// traced has the deliveries in flight that a trace has seen, by packet ID.
 	traced map[uint16]router.Message
 }
@@ -33,21 +41,62 @@ type sender struct {
 func (sn *sender) start(batch *Batch) {
 	s := sn.conn.session
 	sn.cursor, sn.resumeEnd = max(s.resumeFrom, 1), s.queue.NextIndex()
-	if s.queue.Len() == 0 {
+	if s.queue.Len() == 0 && len(s.feeds) == 0 {
 		sn.cursor = sn.resumeEnd
 	}
 	batch.touch(sn.conn)
 }
 
 // stop leaves the unacknowledged entries to the session's next connection.
-func (sn *sender) stop() {
+func (sn *sender) stop(batch *Batch) {
 	c := sn.conn
 	if sn.retryTimer != nil {
 		sn.retryTimer.Stop()
 	}
 	c.session.resumeFrom = sn.window.oldestOr(sn.cursor)
 	c.broker.loseMany(discardedAbsent, c.session, nil, len(sn.qos0.items), "")
-	sn.qos0 = qos0Queue{}
+	c.broker.loseMany(discardedCleanSession, c.session, nil, sn.countForgotten(), "")
+	for len(sn.qos0.items) > 0 {
+		sn.qos0.pop(c.broker.memory)
+	}
+	if len(c.session.feeds) > 0 {
+		c.session.dropFeeds(batch, func(f *retainedFeed) bool { return !f.isAcknowledged() })
+	}
+	sn.releaseReservation()
+}
+
+// hasWork includes a reservation that has been granted, which must be used or given back.
+func (sn *sender) hasWork() bool {
+	if sn.reservation != nil {
+		return !sn.awaitsMemory()
+	}
+	return !sn.awaitsSuback && (sn.canTake() || sn.qos0IsDue())
+}
+
+func (sn *sender) awaitsMemory() bool { return sn.reservation != nil && !sn.reservation.granted.Load() }
+
+// reserve ends the reservation of the last round, and asks for one for a message of so many bytes, unless that is 0.
+// The writer does not wait for it, so replies go on leaving.
+func (sn *sender) reserve(bytes int) {
+	if sn.releaseReservation(); bytes == 0 {
+		return
+	}
+	c, b := sn.conn, sn.conn.broker
+	cost := int64(bytes)
+	if !c.session.queue.InMemory() {
+		cost *= 2 // it may have to be read from disk
+	}
+	sn.reservedFor, sn.reservation = bytes, &reservation{use: memory.Output, bytes: cost, onGrant: func() { go c.writer.wakeLocking() }}
+	if !b.reservations.request(sn.reservation) {
+		b.watchStalls()
+	}
+}
+
+func (sn *sender) releaseReservation() {
+	if sn.reservation != nil {
+		sn.conn.broker.reservations.release(sn.reservation)
+		sn.reservation, sn.reservedFor = nil, 0
+	}
 }
 
 func (sn *sender) hasUnsent() bool { return sn.cursor < sn.conn.session.queue.NextIndex() }
@@ -61,20 +110,25 @@ func (sn *sender) canTake() bool {
 // of the queue to take, if the output has room for any.
 func (sn *sender) nextRead() (options durability.ReadOptions, ok bool) {
 	c := sn.conn
-	for !c.closing && c.writer.out.size() < chunkBytes {
+	for round := c.broker.roundBytes(); !c.closing && !sn.awaitsSuback && !sn.awaitsMemory() && c.writer.out.size() < round; {
+		largest := max(round, sn.reservedFor)
 		if sn.qos0IsDue() {
-			sn.flushQoS0(sn.qos0DueBefore(), chunkBytes, clock.NowUnixMs())
+			sn.reserve(sn.flushQoS0(sn.qos0DueBefore(), round, largest, clock.NowUnixMs()))
 			continue
 		}
 		if !sn.canTake() {
 			break
 		}
+		spanEnd := sn.window.oldestOr(sn.cursor) + packetIDs
+		before := min(spanEnd, sn.qos0.chunkEnd(round), c.session.queue.NextIndex())
+		if f := c.session.feedFrom(sn.cursor); f != nil && f.from > sn.cursor {
+			before = min(before, f.from)
+		}
 		return durability.ReadOptions{
-			From:     sn.cursor,
-			Before:   min(sn.window.oldestOr(sn.cursor)+packetIDs, sn.qos0.chunkEnd(), c.session.queue.NextIndex()),
-			MaxCount: min(sn.window.size-sn.window.count, maxTakeCount),
-			MaxBytes: chunkBytes,
-			MaxAge:   c.broker.settings.MessageTTL,
+			From: sn.cursor, Before: before,
+			MaxCount: min(sn.window.size-sn.window.count, int(spanEnd-sn.cursor), maxTakeCount*round/chunkBytes),
+			MaxBytes: round, MaxEntryBytes: largest,
+			MaxAge: c.broker.settings.MessageTTL,
 		}, true
 	}
 	return options, false
@@ -86,7 +140,7 @@ func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken
 	if c.broker.counters.lost[droppedExpired] += uint64(taken.Expired); c.closing {
 		return
 	}
-	if sn.cursor = taken.Next; len(taken.Entries) == 0 {
+	if sn.cursor = taken.Next; len(taken.Entries) == 0 && taken.StoppedBytes == 0 {
 		sn.cursor = options.Before // the range is empty
 	}
 	var undeliverable []uint64
@@ -94,7 +148,7 @@ func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken
 	for i := range taken.Entries {
 		e := &taken.Entries[i]
 		if len(sn.qos0.items) > 0 {
-			sn.flushQoS0(e.Index, math.MaxInt, nowUnixMs) // nextRead has bounded these
+			sn.flushQoS0(e.Index, math.MaxInt, math.MaxInt, nowUnixMs) // nextRead has bounded these
 		}
 		awaited, ok := sn.deliverEntry(e, nowUnixMs)
 		if !ok {
@@ -117,8 +171,14 @@ func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken
 			c.writer.out.synced = c.broker.log.End()
 		}
 	}
+	sn.reserve(taken.StoppedBytes)
+	sn.afterRound(nowUnixMs)
+}
+
+func (sn *sender) afterRound(nowUnixMs int64) {
 	if sn.window.isLarge() {
-		c.broker.watch(s)
+		sn.conn.broker.watch(sn.conn.session)
+		sn.limitWindow()
 	}
 	sn.armRetry(nowUnixMs)
 }
@@ -182,6 +242,7 @@ func (sn *sender) release(batch *Batch, inFlight *slot) {
 	c, s := sn.conn, sn.conn.session
 	inFlight.awaited, inFlight.sentUnixMs = mqtt.PUBCOMP, batch.nowUnixMs
 	s.released = with(s.released, inFlight.index)
+	s.recharge(c.broker)
 	if s.durable() {
 		batch.tx.Put(s.queue, releasedKey(inFlight.index), markValue)
 	}
@@ -190,9 +251,12 @@ func (sn *sender) release(batch *Batch, inFlight *slot) {
 }
 
 func (s *session) removeDelivered(batch *Batch, inFlight *slot) {
-	batch.tx.Remove(s.queue, inFlight.index)
+	if !batch.tx.Remove(s.queue, inFlight.index) {
+		s.settleFeed(batch, inFlight.index)
+	}
 	if inFlight.awaited == mqtt.PUBCOMP {
 		delete(s.released, inFlight.index)
+		s.forgetMarks(batch.broker)
 		if s.durable() {
 			batch.tx.Delete(s.queue, releasedKey(inFlight.index))
 		}

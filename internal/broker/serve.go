@@ -2,45 +2,16 @@ package broker
 
 import (
 	"context"
-	"net"
 	"time"
 
-	"holdfast/internal/broker/listener"
-	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
 )
 
 const (
-	// spareSockets is how far past max_connections sockets are still read, so that they can be told why not.
-	spareSockets = 1024
 	// drainTimeout is how long a shutdown waits for clients to finish what is in flight.
 	drainTimeout   = 3 * time.Second
 	shutdownLinger = time.Second
 )
-
-// Admit serves one client in the background, as if it had connected to the endpoint,
-// which must not change afterwards. The broker closes the socket.
-func (b *Broker) Admit(socket net.Conn, endpoint *config.Listener) {
-	c := newConn(b, socket, endpoint)
-	b.mu.Lock()
-	limits := b.settings
-	admitted := !b.stopping && len(b.conns)-spareSockets < limits.MaxConnections
-	if admitted {
-		b.conns[c] = struct{}{}
-		b.running.Add(1)
-	} else {
-		b.counters.closed[closedOverLimit]++
-	}
-	b.mu.Unlock()
-	if !admitted {
-		listener.Abort(socket)
-		return
-	}
-	go func() {
-		(&handshake{c, limits}).run()
-		go c.reader.readLoop() // on a new stack: the handshake has grown this one, and most clients then sit idle
-	}()
-}
 
 // Shutdown admits no more, lets clients finish the deliveries that are in
 // flight, and disconnects them. It leaves the log open, and returns once
@@ -99,8 +70,8 @@ func (b *Broker) disconnectAll() {
 		c.close(batch, refusal(mqtt.ServerShuttingDown, "the broker is shutting down"))
 		c.lingerTimer.Reset(shutdownLinger)
 	}
-	for _, s := range b.sessions.all() {
-		s.stopTimer()
+	if b.timers.timer != nil {
+		b.timers.timer.Stop()
 	}
 }
 

@@ -28,12 +28,16 @@ type session struct {
 	conn          *conn // nil while the client is absent; else conn.session is this, and conn is not closing
 	subscriptions map[string]*subscription
 	will          *mqtt.Will
-	timer         *time.Timer // for the will and the expiry, while the client is absent
+	// dueUnixMs is the next will or expiry of an absent client, if timerPlace is not 0. See sessionTimers.
+	dueUnixMs  int64
+	timerPlace int
 	// graceUnixMs, unless 0, holds back the will and the expiry until then. See interrupt.
 	graceUnixMs int64
 
 	received map[uint16]receipt  // QoS 2 from the client: packet IDs that await PUBREL
 	released map[uint64]struct{} // QoS 2 to the client: entries that await PUBCOMP
+
+	feeds []*retainedFeed // in order of their indexes
 
 	permissions   *access.Permissions
 	recheckBefore uint64 // entries below this index were queued under other permissions
@@ -42,6 +46,15 @@ type session struct {
 	lastExpiryUnixMs int64  // no entry's own expiry is later
 	mayHoldShared    bool   // false promises that no entry came by a share group
 	watched          bool   // see Broker.watch
+
+	backlogged bool // see backlogs
+	deleted    bool // its queue is gone, and with it the last use for it
+
+	// cutToBytes, unless 0, is what its backlog may not exceed, as it has given way under drop_newest.
+	cutToBytes int64
+	// chargedBytes is what recharge has charged, and the others are its inputs.
+	chargedBytes, subscriptionBytes, feedBytes int64
+	mostMarks                                  int
 
 	repeats repeats
 
@@ -100,7 +113,7 @@ func (s *session) leave(batch *Batch) {
 
 // advance does what is due for an absent client, and sets the timer for what is not yet.
 func (s *session) advance(batch *Batch) {
-	s.stopTimer()
+	s.stopTimer(batch.broker)
 	if s.graceUnixMs > batch.nowUnixMs {
 		s.setTimer(batch, s.graceUnixMs)
 		return
@@ -126,42 +139,13 @@ func (s *session) advance(batch *Batch) {
 	s.setTimer(batch, next)
 }
 
-func (s *session) setTimer(batch *Batch, next int64) {
-	if next != never && !batch.broker.isStopped() {
-		// Timers stand still while the machine sleeps, and miss a step of the clock, so look again now and then.
-		wait := min(next-batch.nowUnixMs, time.Minute.Milliseconds())
-		broker := batch.broker
-		s.timer = time.AfterFunc(time.Duration(wait)*time.Millisecond, func() { broker.onSessionTimer(s) })
-	}
-}
-
-func (b *Broker) onSessionTimer(s *session) {
-	if b.isStopped() {
-		return
-	}
-	batch := b.Begin()
-	defer batch.Commit()
-	if s.timer != nil {
-		s.advance(batch)
-	}
-}
-
-func (s *session) stopTimer() {
-	if s.timer != nil {
-		s.timer.Stop()
-		s.timer = nil
-	}
-}
-
 // end discards the session of an absent client.
 func (s *session) end(batch *Batch) {
 	broker := batch.broker
-	s.stopTimer()
+	s.stopTimer(broker)
 	s.ended = true
-	for _, sub := range s.subscriptions {
-		broker.index.remove(sub)
-	}
-	s.subscriptions = nil
+	s.endSubscriptions(batch)
+	s.dropFeeds(batch, anyFeed)
 	delete(broker.watched, s)
 	others := slices.DeleteFunc(broker.sessions.byID[s.clientID], func(other *session) bool { return other == s })
 	if broker.sessions.byID[s.clientID] = others; len(others) == 0 {
@@ -176,15 +160,15 @@ func (s *session) end(batch *Batch) {
 	// Handing over reads the queue, which cannot be done under the lock. The record lets a restart finish it.
 	s.save(batch)
 	broker.sessions.ended = append(broker.sessions.ended, s)
-	select {
-	case broker.housework <- struct{}{}:
-	default:
-	}
+	broker.wakeHousekeeping()
 }
 
 func (s *session) deleteQueue(batch *Batch) {
 	batch.broker.loseMany(s.lossAtEnd(), s, nil, s.queue.Len(), "")
 	batch.broker.flushRepeats(s)
 	delete(batch.broker.sessions.queueNames, s.queue.Name())
+	batch.steps += s.queue.Len()
 	batch.tx.DeleteQueue(s.queue)
+	s.deleted = true
+	s.recharge(batch.broker)
 }

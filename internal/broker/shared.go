@@ -9,7 +9,7 @@ import (
 
 func (a *subscriberSet) canRead(topic string) bool {
 	return slices.ContainsFunc(a.members, func(member *subscription) bool {
-		return member.session.permissions.CanRead(topic)
+		return member.hears(topic)
 	})
 }
 
@@ -46,7 +46,7 @@ func (p *Plan) addShared(limits *settings, from Publisher, group *subscriberSet,
 
 func (p *Plan) fit(limits *settings, sub *subscription, m *router.Message) int {
 	s := sub.session
-	if !s.permissions.CanRead(m.Topic) {
+	if !sub.hears(m.Topic) {
 		return unsuited
 	}
 	queued := sub.tag.qosFor(m) > 0

@@ -18,6 +18,7 @@ import (
 //	sub/FILTER      flags (1 No Local, 2 Retain As Published), QoS, Subscription Identifier
 //	received/ID     CRC-32 of topic and payload: the client's QoS 2 publish awaits PUBREL
 //	released/INDEX  nothing more: the QoS 2 entry has had its PUBREC
+//	feed/INDEX      end of its indexes, subscribed at (Unix ms), then each filter and its tag: retained values that are still owed
 const (
 	storedVersion = 1
 
@@ -26,12 +27,14 @@ const (
 	subscriptionPrefix = "sub/"
 	receivedPrefix     = "received/"
 	releasedPrefix     = "released/"
+	feedPrefix         = "feed/"
 )
 
 var markValue = []byte{storedVersion}
 
 func receivedKey(packetID uint16) string { return receivedPrefix + strconv.Itoa(int(packetID)) }
 func releasedKey(index uint64) string    { return releasedPrefix + strconv.FormatUint(index, 10) }
+func feedKey(from uint64) string         { return feedPrefix + strconv.FormatUint(from, 10) }
 
 type sessionRecord struct {
 	clientID      string
@@ -90,6 +93,28 @@ func decodeReceipt(name string, value []byte) (uint16, receipt, error) {
 	f := openValue(value)
 	r := receipt{checksum: uint32(f.number(math.MaxUint32))}
 	return uint16(packetID), r, errors.Join(err, f.finish())
+}
+
+func (f *retainedFeed) encode(clockOffsetMs int64) []byte {
+	value := valueWriter{storedVersion}.number(f.before).number(uint64(f.subscribedUnixMs + clockOffsetMs))
+	for _, filter := range f.filters {
+		value = value.text([]byte(filter.filter)).text([]byte(filter.tag))
+	}
+	return value
+}
+
+func decodeFeed(name string, value []byte) (*retainedFeed, error) {
+	from, err := strconv.ParseUint(name, 10, 63)
+	f := openValue(value)
+	before, subscribedUnixMs := f.number(math.MaxInt64), int64(f.number(never))
+	var filters []feedFilter
+	for f.err == nil && len(f.rest) > 0 {
+		filter := feedFilter{string(f.text()), tag(f.text())}
+		if filters = append(filters, filter); filter.tag == "" || from >= before {
+			f.err = errBadValue
+		}
+	}
+	return newRetainedFeed(filters, from, before, subscribedUnixMs), errors.Join(err, f.finish())
 }
 
 type valueWriter []byte

@@ -41,6 +41,14 @@ func (t tag) shared() bool                  { return t[0]&tagShared != 0 }
 
 func (t tag) keepingRetain() tag { return tag([]byte{t[0] | tagKeepRetain}) + t[1:] }
 
+// atMost lowers the QoS.
+func (t tag) atMost(qos byte) tag {
+	if t[0]&tagQoSMask <= qos {
+		return t
+	}
+	return tag([]byte{t[0]&^tagQoSMask | qos}) + t[1:]
+}
+
 // merge gives the tag of the one copy for two overlapping subscriptions [MQTT-3.3.4-2], [MQTT-3.3.4-4].
 func (t tag) merge(other tag) tag {
 	if t == "" {

@@ -11,6 +11,7 @@ func (s *session) setWill(batch *Batch, will *mqtt.Will) {
 		batch.tx.Delete(s.queue, willKey)
 	}
 	s.will = will
+	s.recharge(batch.broker)
 }
 
 // publishWill publishes and forgets the will in one commit, so a crash neither loses nor repeats it.

@@ -49,6 +49,15 @@ func (w *window) push(s slot) {
 	w.count++
 }
 
+// from returns the slots from an index on, settled or not.
+func (w *window) from(index uint64) []slot {
+	live := w.slots[w.head:]
+	at, _ := slices.BinarySearchFunc(live, index, compareSlot)
+	return live[at:]
+}
+
+func compareSlot(s slot, index uint64) int { return cmp.Compare(s.index, index) }
+
 // find returns the delivery with a packet ID, or nil. The result is valid until the next push.
 func (w *window) find(id uint16) *slot {
 	if w.count == 0 {
@@ -60,7 +69,7 @@ func (w *window) find(id uint16) *slot {
 		return &live[0]
 	}
 	index := live[0].index + (uint64(id)+packetIDs-uint64(oldestID))%packetIDs
-	at, found := slices.BinarySearchFunc(live, index, func(s slot, index uint64) int { return cmp.Compare(s.index, index) })
+	at, found := slices.BinarySearchFunc(live, index, compareSlot)
 	if !found || live[at].awaited == 0 {
 		return nil
 	}

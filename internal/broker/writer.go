@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"sync/atomic"
 	"time"
 
 	"holdfast/durability"
 	"holdfast/internal/api/clock"
+	"holdfast/internal/api/memory"
 	"holdfast/internal/broker/listener"
 )
 
@@ -25,6 +27,10 @@ type writer struct {
 	// Only whoever set running uses these.
 	direct *directWriter // nil unless the socket is plain TCP
 	broken bool          // a write has failed, so nothing more is sent
+
+	// While a write waits for the socket, these are a number for its latest piece, and its size. Otherwise they are 0.
+	progress     atomic.Uint64
+	writingBytes atomic.Int64
 }
 
 // claim reports whether the caller must now run the writer. It needs the lock.
@@ -43,15 +49,22 @@ func (w *writer) wake() {
 	}
 }
 
+// wakeLocking is wake that takes the lock.
+func (w *writer) wakeLocking() {
+	w.conn.broker.mu.Lock()
+	defer w.conn.broker.mu.Unlock()
+	w.wake()
+}
+
 // hasWork needs the lock.
 func (w *writer) hasWork() bool {
 	c := w.conn
-	return w.out != nil || c.closing || c.sender.canTake() || c.sender.qos0IsDue()
+	return w.out != nil || c.closing || c.sender.hasWork()
 }
 
 // writeLoop writes until there is no more work. It and all below are called without the lock.
 func (w *writer) writeLoop() {
-	for out := w.collect(); out != nil; out = w.collect() {
+	for out := w.collect(false); out != nil; out = w.collect(false) {
 		w.write(out)
 	}
 }
@@ -67,7 +80,7 @@ func (w *writer) writeInline() {
 		go w.writeLoop()
 		return
 	}
-	out := w.collect()
+	out := w.collect(true)
 	if out == nil {
 		return
 	}
@@ -84,23 +97,21 @@ func (w *writer) writeInline() {
 	c.broker.mu.Unlock()
 }
 
-// collect has the sender fill the output, and takes it. It returns nil when the writer is to end.
-func (w *writer) collect() *output {
+// collect has the sender fill the output, and takes it. It returns nil when the caller is to end.
+func (w *writer) collect(inline bool) *output {
 	c, b := w.conn, w.conn.broker
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for options, ok := c.sender.nextRead(); ok; options, ok = c.sender.nextRead() {
-		b.mu.Unlock() // the entries may have to be read from disk
-		options.NowUnixMs = clock.NowUnixMs()
-		buffer := entryBuffers.Get().(*[maxTakeCount]durability.Entry)
-		taken, err := c.session.queue.Take(options, buffer[:0])
-		if err != nil {
-			c.fail(err)
+		switch f := c.session.feedFrom(options.From); {
+		case f == nil || f.from > options.From:
+			w.take(options)
+		case inline:
+			go w.writeLoop()
+			return nil
+		default:
+			w.takeFromFeed(f, options)
 		}
-		b.mu.Lock()
-		c.sender.deliver(options, taken)
-		clear(taken.Entries)
-		entryBuffers.Put(buffer)
 		if w.out != nil {
 			break
 		}
@@ -110,11 +121,15 @@ func (w *writer) collect() *output {
 	case out != nil:
 		w.out, w.largestOutputBytes = nil, max(w.largestOutputBytes, len(out.bytes))
 		c.reader.resume()
+		c.recharge()
 		b.counters.bytesSent += uint64(out.size())
 	case c.closing:
 		go w.finish() // w.running stays set, so nothing writes after it
 	default:
 		w.running = false
+		if !c.sender.awaitsMemory() {
+			c.sender.releaseReservation() // its message has gone
+		}
 	}
 	return out
 }
@@ -148,11 +163,62 @@ func (w *writer) write(out *output) {
 	if err != nil {
 		w.broken = true // nothing that follows may be sent either
 		c.fail(err)
-	} else if out.writeTo(c.socket) != nil {
+	} else if w.writeToSocket(out) != nil {
 		// The reader ends the connection, since a DISCONNECT may still be waiting for it.
 		w.broken = true
 		time.AfterFunc(lingerTimeout, func() { listener.Abort(c.socket) })
 	}
+}
+
+func (w *writer) writeToSocket(out *output) error {
+	w.writingBytes.Store(int64(out.size()))
+	defer w.writingBytes.Store(0)
+	defer w.progress.Store(0)
+	return out.writeTo(w.conn.socket, func() { w.progress.Store(w.conn.broker.progress.Add(1)) })
+}
+
+// take has the sender deliver the next entries of the queue. It needs the lock, and lets go of it while it reads.
+func (w *writer) take(options durability.ReadOptions) {
+	c, b := w.conn, w.conn.broker
+	b.memory.Add(memory.Output, int64(options.MaxBytes)) // so that a crowd of writers sees what the others are reading
+	b.mu.Unlock()
+	options.NowUnixMs = clock.NowUnixMs()
+	var entries []durability.Entry
+	if options.MaxBytes == chunkBytes {
+		buffer := entryBuffers.Get().(*[maxTakeCount]durability.Entry)
+		defer entryBuffers.Put(buffer)
+		entries = buffer[:0]
+	}
+	taken, err := c.session.queue.Take(options, entries)
+	if err != nil {
+		c.fail(err)
+	}
+	b.mu.Lock()
+	c.sender.deliver(options, taken)
+	clear(taken.Entries)
+	b.memory.Add(memory.Output, -int64(options.MaxBytes))
+}
+
+// takeFromFeed is take for retained values.
+func (w *writer) takeFromFeed(f *retainedFeed, options durability.ReadOptions) {
+	sn, b := &w.conn.sender, w.conn.broker
+	read, resending := f.newRead(), sn.cursor < f.next || f.at.place == feedDone
+	b.mu.Unlock()
+	defer b.mu.Lock()
+	if !resending {
+		read.run(options)
+	}
+	batch := b.Begin()
+	defer batch.Commit()
+	if w.conn.closing || w.conn.session.feedFrom(sn.cursor) != f {
+		return
+	}
+	if resending {
+		read.stoppedBytes = sn.resendFeed(batch, f, options)
+	} else {
+		sn.deliverFeed(batch, &read)
+	}
+	sn.reserve(read.stoppedBytes)
 }
 
 // finish closes the sending half of the socket.

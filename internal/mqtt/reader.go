@@ -10,11 +10,23 @@ import (
 )
 
 const (
-	pooledBufferBytes = 64 << 10
+	// PooledBufferBytes is the size of the buffer that a Reader borrows while its peer is busy.
+	PooledBufferBytes = 64 << 10
 	idleBufferBytes   = 512
 )
 
-var readBuffers = sync.Pool{New: func() any { return new([pooledBufferBytes]byte) }}
+var readBuffers = sync.Pool{New: func() any { return new([PooledBufferBytes]byte) }}
+
+// Budget rations a Reader's memory, beyond the few hundred bytes that it always has.
+type Budget interface {
+	// TakeBuffer reports whether the Reader may borrow a pooled buffer, until ReturnBuffer. It never waits.
+	TakeBuffer() bool
+	ReturnBuffer()
+	// Reserve may wait. It comes before the Reader grows a buffer for one frame, of which only the header is set.
+	Reserve(Frame) error
+	// Arrived says how much of that frame there is, before and after each read.
+	Arrived(bytes int)
+}
 
 // Reader cuts a stream into frames, a whole read's worth at a time:
 //
@@ -32,8 +44,9 @@ type Reader struct {
 
 	buffer     []byte // buffer[start:end] is unread
 	start, end int
-	pooled     *[pooledBufferBytes]byte // backs buffer, unless that is small or has outgrown it
+	pooled     *[PooledBufferBytes]byte // backs buffer, unless that is small or has outgrown it
 	err        error
+	budget     Budget // may be nil
 
 	// A plain TCP connection is read through socket, which can wait without a buffer.
 	socket     syscall.RawConn
@@ -65,6 +78,9 @@ func (r *Reader) SetMaxPacketBytes(limit int) {
 	r.maxPacketBytes = limit
 }
 
+// SetBudget comes before the first Fill.
+func (r *Reader) SetBudget(budget Budget) { r.budget = budget }
+
 // KeepBuffer makes a source other than a TCP connection wait on a full-sized
 // buffer, which saves a read per batch where connections are few.
 func (r *Reader) KeepBuffer() { r.keep = true }
@@ -87,7 +103,13 @@ func (r *Reader) Fill() error {
 			}
 			return err
 		}
-		r.read(frame.Size)
+		if err := r.makeRoom(frame); err != nil {
+			return err
+		}
+		r.read()
+		if r.budget != nil && r.hasOwnBuffer() {
+			r.budget.Arrived(r.end)
+		}
 	}
 }
 
@@ -119,18 +141,52 @@ func (r *Reader) Release() {
 	r.moveTo(nil, nil)
 }
 
-// read adds to a partial frame of frameBytes, or 0 if its size is unknown.
-func (r *Reader) read(frameBytes int) {
-	switch unread := r.end - r.start; {
-	case unread >= pooledBufferBytes:
-		if r.end == len(r.buffer) {
-			r.moveTo(make([]byte, min(2*unread, frameBytes)), nil)
-		}
-	case r.busy || r.keep || unread >= idleBufferBytes:
-		r.usePooled()
-	default:
+// Trim lets go of a buffer that was grown for a frame which has been taken. That frame is then no longer valid.
+func (r *Reader) Trim() {
+	if r.hasOwnBuffer() && r.start == r.end {
 		r.useSmall()
 	}
+}
+
+// hasOwnBuffer reports whether the buffer was made for the one frame at its start.
+func (r *Reader) hasOwnBuffer() bool { return r.pooled == nil && len(r.buffer) > idleBufferBytes }
+
+// makeRoom chooses the buffer for more of a partial frame, whose Size is 0 if that is not known yet.
+func (r *Reader) makeRoom(frame Frame) error {
+	switch unread := r.end - r.start; {
+	case unread > 0 && r.hasOwnBuffer():
+		if r.end == len(r.buffer) {
+			r.grow(frame.Size)
+		}
+	case unread < PooledBufferBytes && (r.busy || r.keep || unread >= idleBufferBytes) && r.usePooled():
+	case unread < idleBufferBytes:
+		r.useSmall()
+	case r.budget == nil:
+		r.grow(frame.Size)
+	default:
+		if err := r.budget.Reserve(frame); err != nil {
+			return err
+		}
+		r.grow(frame.Size)
+		r.budget.Arrived(r.end)
+	}
+	return nil
+}
+
+// grow takes larger steps for a frame that has been paid for, which leaves less garbage.
+func (r *Reader) grow(frameBytes int) {
+	factor := int64(2)
+	if r.budget != nil {
+		factor = 8
+	}
+	size := min(factor*int64(r.Buffered()), int64(frameBytes))
+	if r.budget != nil && size > int64(frameBytes)/4 {
+		size = int64(frameBytes)
+	}
+	r.moveTo(make([]byte, size), nil)
+}
+
+func (r *Reader) read() {
 	if r.socket != nil {
 		if err := r.socket.Read(r.readSocket); err != nil {
 			r.err = err
@@ -176,19 +232,26 @@ func (r *Reader) useSmall() {
 	r.moveTo(r.small, nil)
 }
 
-func (r *Reader) usePooled() {
+// usePooled reports false if the budget has none to lend.
+func (r *Reader) usePooled() bool {
 	pooled := r.pooled
 	if pooled == nil {
-		pooled = readBuffers.Get().(*[pooledBufferBytes]byte)
+		if r.budget != nil && !r.budget.TakeBuffer() {
+			return false
+		}
+		pooled = readBuffers.Get().(*[PooledBufferBytes]byte)
 	}
 	r.moveTo(pooled[:], pooled)
+	return true
 }
 
 // moveTo puts the unread bytes at the start of buffer, which may be the present one.
-func (r *Reader) moveTo(buffer []byte, pooled *[pooledBufferBytes]byte) {
+func (r *Reader) moveTo(buffer []byte, pooled *[PooledBufferBytes]byte) {
 	r.start, r.end = 0, copy(buffer, r.buffer[r.start:r.end])
 	if r.pooled != nil && r.pooled != pooled {
-		readBuffers.Put(r.pooled)
+		if readBuffers.Put(r.pooled); r.budget != nil {
+			r.budget.ReturnBuffer()
+		}
 	}
 	r.buffer, r.pooled = buffer, pooled
 }

@@ -47,7 +47,7 @@ func TestReaderReassemblesAnyStream(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{1})
 	var payloads [][]byte
 	var stream []byte
-	for _, around := range []int{8, idleBufferBytes, pooledBufferBytes, 8, 5 * pooledBufferBytes, 8} {
+	for _, around := range []int{8, idleBufferBytes, PooledBufferBytes, 8, 5 * PooledBufferBytes, 8} {
 		for size := around - 8; size <= around; size++ {
 			p := Publish{Topic: "t", Payload: make([]byte, size)}
 			_, _ = random.Read(p.Payload)
@@ -91,7 +91,7 @@ func TestMemoryFollowsBytesReceived(t *testing.T) {
 		if reader.Buffered() != 5+received {
 			t.Errorf("%d bytes buffered after a header and %d", reader.Buffered(), received)
 		}
-		if held := cap(reader.buffer); held > 2*received+pooledBufferBytes {
+		if held := cap(reader.buffer); held > 2*received+PooledBufferBytes {
 			t.Errorf("holds %d bytes after receiving %d", held, received)
 		}
 	}

@@ -31,12 +31,12 @@ func (u Use) String() string {
 // Unlimited is the limit of a budget that has none. Small multiples of it do not overflow.
 const Unlimited = 1 << 55
 
-// How full the budget may be, in percent, for each kind of growth. Sessions come
-// last, so that someone can still connect to clear retained values or drain a queue.
+// How full the budget may be, in percent, for each kind of growth. What is new is refused
+// first, so that clients can still connect, clear retained values and drain their queues.
 const (
-	RetainedPercent = 70
-	queuesPercent   = 80
-	SessionsPercent = 85
+	NewPercent    = 70 // a retained topic or a persistent session
+	queuesPercent = 80
+	GrowthPercent = 85 // a connection, a subscription or a longer retained value
 )
 
 // Budget is safe for concurrent use. The zero value has no limit.
@@ -79,6 +79,12 @@ func (b *Budget) Stored() int64 { return b.Of(Retained) + b.Of(Sessions) + b.Of(
 
 // Share is a percentage of the limit.
 func (b *Budget) Share(percent int64) int64 { return b.Limit() * percent / 100 }
+
+// Admits reports whether what is stored may grow by so much, up to NewPercent or GrowthPercent.
+// Queues count only once they fail to give way.
+func (b *Budget) Admits(bytes, percent int64) bool {
+	return b.Stored()+bytes <= b.Share(percent) && bytes-b.QueueRoom() <= b.Share(percent-queuesPercent+5)
+}
 
 // QueueRoom is how much more all the queues in memory may take. It can be negative.
 func (b *Budget) QueueRoom() int64 {
