@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"errors"
 	"fmt"
 
 	"holdfast/internal/broker"
@@ -169,7 +170,7 @@ func (p *planner) planToLocal(h hop) error {
 	published := &p.local.Forms[f.local]
 	heard := published.Heard()
 	switch {
-	case published.Refusal == broker.ErrRetainedFull && p.source == fromUpstream: //nolint:errorlint // never wrapped
+	case p.source == fromUpstream && errors.Is(published.Refusal, broker.ErrRetainedFull):
 		f.local = notPublished // waiting does not cure it
 		p.park(r.Route, outbox.ReasonRefused, published.Refusal.Error())
 	case published.Refusal != nil:
