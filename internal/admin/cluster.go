@@ -23,6 +23,8 @@ var silentLog = log.New(io.Discard, "", 0)
 type Self interface {
 	Report() api.MemberReport
 	OwnStatus() api.Status
+	// PlanService says what the sessions and routes of another member's config file would do here.
+	PlanService(ctx context.Context, file []byte) (api.Plan, error)
 }
 
 // JoinCluster adds the cluster's routes, and has the leader answer the routes that need the log.
@@ -72,6 +74,13 @@ func (s *Server) ServePeers(ctx context.Context, streams net.Listener, self Self
 	routes := http.NewServeMux()
 	routes.Handle("GET /peer/v1/report", JSON(func(*http.Request) (api.MemberReport, error) { return self.Report(), nil }))
 	routes.Handle("GET /peer/v1/status", JSON(func(*http.Request) (api.Status, error) { return self.OwnStatus(), nil }))
+	routes.Handle("POST /peer/v1/plan", JSON(func(r *http.Request) (api.Plan, error) {
+		file, err := io.ReadAll(r.Body)
+		if err != nil {
+			return api.Plan{}, err
+		}
+		return self.PlanService(r.Context(), file)
+	}))
 	for name, change := range s.peers.Load().changes() {
 		routes.Handle("POST /peer/v1/"+name, JSON(func(r *http.Request) (none struct{}, err error) {
 			request, err := Body[api.MemberRequest](r)
@@ -116,7 +125,8 @@ func (p *Peers) change(ctx context.Context, name string, here change, request ap
 		if leader == p.self {
 			err = here(ctx, request)
 		} else {
-			_, err = ask[struct{}](ctx, p.fresh, leader, "/peer/v1/"+name, &request)
+			body, _ := json.Marshal(request) // two strings
+			_, err = ask[struct{}](ctx, p.fresh, leader, "/peer/v1/"+name, body)
 		}
 		if name == "transfer" { // never twice
 			if err == nil && request.NodeID != leader {
@@ -167,14 +177,20 @@ func (p *Peers) Status(ctx context.Context, leader string) (api.Status, error) {
 	return ask[api.Status](term, p.pooled, leader, "/peer/v1/status", nil)
 }
 
+// Plan asks the leader for its PlanService.
+func (p *Peers) Plan(ctx context.Context, leader string, file []byte) (api.Plan, error) {
+	term, cancel := p.member.WhileLeads(ctx, leader)
+	defer cancel()
+	return ask[api.Plan](term, p.fresh, leader, "/peer/v1/plan", file)
+}
+
 // ask gets a document or, given a body, posts it.
-func ask[Reply any](ctx context.Context, transport *http.Transport, nodeID, path string, body *api.MemberRequest) (reply Reply, err error) {
-	method, content := http.MethodGet, []byte(nil)
+func ask[Reply any](ctx context.Context, transport *http.Transport, nodeID, path string, body []byte) (reply Reply, err error) {
+	method := http.MethodGet
 	if body != nil {
 		method = http.MethodPost
-		content, _ = json.Marshal(body) // two strings
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+hostOf(nodeID)+path, bytes.NewReader(content))
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+hostOf(nodeID)+path, bytes.NewReader(body))
 	if err != nil {
 		return reply, err
 	}

@@ -2,9 +2,17 @@ package broker
 
 import (
 	"errors"
+	"time"
 
 	"holdfast/internal/broker/listener"
 )
+
+// SetWillGrace applies to the clients that are cut off from now on.
+func (b *Broker) SetWillGrace(grace time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.willGrace = grace
+}
 
 // isOurFault reports whether a connection ended for a reason that says nothing about the client.
 func isOurFault(cause error) bool {

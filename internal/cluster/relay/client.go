@@ -220,6 +220,17 @@ func (r *Relay) refuse(socket net.Conn, limits config.Broker) {
 	}
 }
 
+// DisconnectListener ends the connections that were admitted with this very endpoint.
+func (r *Relay) DisconnectListener(endpoint *config.Listener) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for c := range r.clients {
+		if c.endpoint == endpoint {
+			c.disconnect()
+		}
+	}
+}
+
 // DisconnectUntrusted ends the relayed connections to one listener whose certificates it no longer trusts.
 func (r *Relay) DisconnectUntrusted(address string, trusts func(net.Conn) bool) {
 	var suspects []*client
