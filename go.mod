@@ -28,7 +28,24 @@ require golang.org/x/time v0.16.0
 
 require github.com/hbollon/go-edlib v1.8.0
 
-require github.com/pires/go-proxyproto v0.15.0
+require (
+	github.com/hashicorp/raft v1.7.2
+	github.com/hashicorp/raft-wal v0.4.0
+	github.com/pires/go-proxyproto v0.15.0
+)
+
+require (
+	github.com/armon/go-metrics v0.4.1 // indirect
+	github.com/benbjohnson/immutable v0.4.0 // indirect
+	github.com/coreos/etcd v3.3.27+incompatible // indirect
+	github.com/coreos/go-systemd v0.0.0-20191104093116-d3cd4ed1dbcf // indirect
+	github.com/coreos/pkg v0.0.0-20220810130054-c7d1c02cb6cf // indirect
+	github.com/hashicorp/go-immutable-radix v1.3.0 // indirect
+	github.com/hashicorp/go-metrics v0.5.4 // indirect
+	github.com/hashicorp/go-msgpack/v2 v2.1.2 // indirect
+	github.com/hashicorp/golang-lru v0.5.4 // indirect
+	golang.org/x/exp v0.0.0-20220827204233-334a2380cb91 // indirect
+)
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect

@@ -3,6 +3,7 @@ package durability
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"holdfast/durability/internal/record"
@@ -58,6 +59,7 @@ type Replica struct {
 	Watched      string
 	BeforeRemove func(q *Queue, before uint64) error
 
+	interrupted atomic.Bool
 	proposer
 }
 
@@ -147,6 +149,15 @@ func (r *Replica) Sync() error { return r.log.writer.WaitSynced(r.log.writer.End
 
 // Fail ends every wait, and lets no further position be reached.
 func (r *Replica) Fail(cause error) { _ = r.log.writer.Stop(cause) }
+
+// Interrupt makes an Apply fail rather than wait for room, now or later.
+func (r *Replica) Interrupt() {
+	r.interrupted.Store(true)
+	r.log.writer.GiveUpWaiting()
+}
+
+// Interrupted tells BeforeRemove not to wait either.
+func (r *Replica) Interrupted() bool { return r.interrupted.Load() || r.log.Err() != nil }
 
 // Close drops what a leader has not had committed.
 func (r *Replica) Close() error {
@@ -264,4 +275,9 @@ func (tx *Tx) replay(rec *record.Record) error {
 // can, so it must not remove the messages from their queues.
 func (l *Log) failDamaged(d segment.Damage) {
 	_ = l.writer.Stop(&DamageError{[]Damage{{l.dir.Path(d.Name), d.Offset, d.Bytes, d.Reason}}})
+}
+
+// OwnsFile reports whether a name in the log's folder is one of the files that hold its state.
+func OwnsFile(name string) bool {
+	return segment.IsLogFile(name) || segment.IsMarker(name) || name == RewoundMarker
 }

@@ -12,7 +12,7 @@ import (
 func (s *service) startArchive(cfg *config.Config) (err error) {
 	if cfg.Archive.Enabled {
 		s.archive, err = archive.Open(archive.Options{
-			Settings: archiveSettings(cfg.Archive), Path: cfg.Archive.Path, Log: s.log, Logger: s.logger.Named("archive"),
+			Settings: archive.SettingsFrom(cfg.Archive), Path: cfg.Archive.Path, Log: s.log, Logger: s.logger.Named("archive"),
 		})
 		if err != nil {
 			return err
@@ -32,22 +32,12 @@ func archiveAsPart(a *archive.Archive) part {
 			status.Archive = api.ArchiveStatus{Enabled: true, LagMessages: now.LagMessages, LagSeconds: now.Lag.Seconds(), LastError: now.LastError}
 		},
 		prepare: func(_ context.Context, _, next *config.Config, _ *api.Plan) func() {
-			return func() { a.Reconfigure(archiveSettings(next.Archive)) }
+			return func() { a.Reconfigure(archive.SettingsFrom(next.Archive)) }
 		},
 		stop: func(context.Context) error {
 			a.Close()
 			return nil
 		},
-	}
-}
-
-func archiveSettings(section config.Archive) archive.Settings {
-	return archive.Settings{
-		BatchSize:      section.BatchSize,
-		FlushInterval:  section.FlushInterval,
-		RetentionDays:  section.RetentionDays,
-		ExcludeTopics:  section.ExcludeTopics,
-		ExcludeHeaders: section.ExcludeHeaders,
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/api/clock"
+	"holdfast/internal/config"
 )
 
 // FeedName is the log's queue of messages that the database does not hold yet.
@@ -34,6 +35,17 @@ type Settings struct {
 	ExcludeTopics []string
 	// ExcludeHeaders are user properties left out of rows. "#" means all.
 	ExcludeHeaders []string
+}
+
+// SettingsFrom reads a config's section.
+func SettingsFrom(section config.Archive) Settings {
+	return Settings{
+		BatchSize:      section.BatchSize,
+		FlushInterval:  section.FlushInterval,
+		RetentionDays:  section.RetentionDays,
+		ExcludeTopics:  section.ExcludeTopics,
+		ExcludeHeaders: section.ExcludeHeaders,
+	}
 }
 
 // Options configure Open.
@@ -54,7 +66,7 @@ type Archive struct {
 	logger   hclog.Logger
 	now      func() time.Time
 	settings atomic.Pointer[Settings]
-	ids      *generator // guarded by the log's Tx
+	ids      *generator // guarded by the log's Tx; nil in a Follower, which must not change the log
 	counters counters
 	problem  atomic.Pointer[string]
 
@@ -84,6 +96,15 @@ func Open(options Options) (*Archive, error) {
 }
 
 func newArchive(options Options) *Archive {
+	a := newUnattached(options)
+	tx := a.log.Begin()
+	a.feed = tx.CreateQueue(FeedName, durability.KeepAll)
+	a.ids = newGenerator(tx, a.feed)
+	tx.Commit()
+	return a
+}
+
+func newUnattached(options Options) *Archive {
 	a := &Archive{
 		path: options.Path, log: options.Log, logger: options.Logger, now: options.Now,
 		maxMemoryBytes: maxMemoryFeedBytes,
@@ -96,10 +117,6 @@ func newArchive(options Options) *Archive {
 		a.now = time.Now
 	}
 	a.Reconfigure(options.Settings)
-	tx := a.log.Begin()
-	a.feed = tx.CreateQueue(FeedName, durability.KeepAll)
-	a.ids = newGenerator(tx, a.feed)
-	tx.Commit()
 	return a
 }
 

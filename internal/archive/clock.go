@@ -28,6 +28,9 @@ func (l lateRows) key() string { return latePrefix + strconv.FormatUint(l.FromUn
 
 // FollowClock protects the rows since the start from retention, if the wall clock has been set forward.
 func (a *Archive) FollowClock() {
+	if a.ids == nil {
+		return
+	}
 	tx := a.log.Begin()
 	defer tx.Commit()
 	g, offsetMs := a.ids, clock.OffsetMs()
@@ -46,7 +49,7 @@ func (a *Archive) spared(tx *durability.Tx, cutoff time.Time) (spared []lateRows
 		var late lateRows
 		switch {
 		case !strings.HasPrefix(key, latePrefix) || json.Unmarshal(value, &late) != nil:
-		case late.CorrectedUnixMs < cutoff.UnixMilli():
+		case late.CorrectedUnixMs < cutoff.UnixMilli() && a.ids != nil:
 			spent = append(spent, key)
 		default:
 			spared = append(spared, late)

@@ -56,9 +56,14 @@ func isLocked(err error) bool {
 	return hasCode(err, sqlite3.SQLITE_BUSY) || hasCode(err, sqlite3.SQLITE_LOCKED)
 }
 
+// IsDamage reports whether an error says that the file is damaged, or is no database.
+func IsDamage(err error) bool {
+	return hasCode(err, sqlite3.SQLITE_NOTADB) || hasCode(err, sqlite3.SQLITE_CORRUPT)
+}
+
 // explain adds the next step to the errors that a wrong or damaged file gives.
 func explain(err error) error {
-	if hasCode(err, sqlite3.SQLITE_NOTADB) || hasCode(err, sqlite3.SQLITE_CORRUPT) {
+	if IsDamage(err) {
 		return fmt.Errorf("%w; check archive.path, or move the file away to start a new archive", err)
 	}
 	return err

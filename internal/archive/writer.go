@@ -163,7 +163,9 @@ func (w *writer) connect() error {
 		return err
 	}
 	w.db = db
-	w.passBeyond(db.newest)
+	if w.ids != nil {
+		w.passBeyond(db.newest)
+	}
 	return nil
 }
 

@@ -76,7 +76,7 @@ const maxInlineWaiting = 8192
 // Whatever might wait, for the disk or for the peer, moves to a goroutine of its own.
 func (w *writer) writeInline() {
 	c := w.conn
-	if w.direct == nil || c.session != nil && c.session.queue.Waiting() > maxInlineWaiting {
+	if w.direct == nil || c.broker.log.Replicated() || c.session != nil && c.session.queue.Waiting() > maxInlineWaiting {
 		go w.writeLoop()
 		return
 	}
@@ -119,6 +119,9 @@ func (w *writer) collect(inline bool) *output {
 	out := w.out
 	switch {
 	case out != nil:
+		if b.log.Replicated() { // a leader that has lost its majority must say nothing, even at QoS 0
+			out.committed = b.log.End()
+		}
 		w.out, w.largestOutputBytes = nil, max(w.largestOutputBytes, len(out.bytes))
 		c.reader.resume()
 		c.recharge()

@@ -62,7 +62,11 @@ func (t *taker) take(ctx context.Context) (Taken, error) {
 	if err != nil {
 		return Taken{}, err
 	}
-	for _, step := range []func(context.Context) error{t.copyLedger, t.copyArchive, t.copyNodeID, t.finish} {
+	copyLedger := t.copyLedger
+	if report != nil && report.Cluster != "" {
+		copyLedger = t.detachLog
+	}
+	for _, step := range []func(context.Context) error{copyLedger, t.copyArchive, t.copyNodeID, t.finish} {
 		if err := step(ctx); err != nil {
 			return Taken{}, err
 		}
