@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -28,6 +29,15 @@ const (
 	DropNewest Overflow = "drop_newest"
 )
 
+// Policy says how a lane delivers. The zero value is in order, at least once.
+type Policy struct {
+	// LiveFirst puts new messages and current retained values ahead of what was queued while the link was down.
+	// A change applies from the next connection on.
+	LiveFirst bool
+	// ExactlyOnce says that the route now has that setting. Each message goes by its route as it was when queued.
+	ExactlyOnce bool
+}
+
 // Lane is the queue of one route. To add a message, inside one Tx: ask Admits,
 // append the message to Target, and call Trim.
 type Lane struct {
@@ -35,28 +45,44 @@ type Lane struct {
 	route  string
 	queue  *durability.Queue
 	limits atomic.Pointer[Limits]
-	// lowestIndex is an index below which the queue holds nothing. It may lag: a low value only makes Trim look longer.
+	policy atomic.Pointer[Policy]
+	// lowestIndex is an index below which the queue holds nothing to trim. It may lag: a low value only makes Trim look longer.
 	lowestIndex atomic.Uint64
 	// qos0Count is len(qos0), to be read without a lock. It rises inside the Tx of Forward, so a
 	// reader who loads End first sees every QoS 0 message that came before the entries below End.
 	qos0Count atomic.Int32
 
+	owed owedValues
+
 	// Guarded by Outbox.mu. qos0 is in order of arrival, and qos0Bytes is the sum of its qos0Cost.
 	qos0                         []qos0Message
 	qos0Bytes                    int64
 	troubleReason, troubleAdvice string
+	// The log has a backlog as begun once a live message has overtaken it. These bound the part that is still unsent.
+	trimmableFrom, trimmableBefore uint64
+
+	// exchanges are in order of index. Changing the slice needs both Outbox.serving and
+	// Outbox.mu, and reading it either. Without serving, only the indexes may be read.
+	exchanges []*exchange
 
 	// Guarded by Outbox.serving.
 	sending laneProgress
 	// awaitingPark holds the undeliverable entries for which the dead letters had no room.
 	awaitingPark map[uint64]Refusal
 	// poisoned is set from when one of its messages is parked for dropping the connection until another is delivered.
-	poisoned bool
+	poisoned  bool
+	suspicion suspicion
+	// exchangesChanged is set while the log lacks a change to exchanges.
+	exchangesChanged bool
+	// newerRetained has, by topic, the index of an exactly-once retained message that overtook others.
+	newerRetained map[string]uint64
+	currentValues currentValues
 }
 
 func (o *Outbox) newLane(route string, queue *durability.Queue) *Lane {
 	lane := &Lane{outbox: o, route: route, queue: queue}
 	lane.limits.Store(&Limits{})
+	lane.policy.Store(&Policy{})
 	queue.OnAppend(o.signal)
 	queue.OnExpire(func(m *router.Message) { lane.traceDrop(Expired, m, 1) })
 	return lane
@@ -76,6 +102,13 @@ func (l *Lane) Limits() Limits { return *l.limits.Load() }
 
 // SetLimits replaces the lane's limits.
 func (l *Lane) SetLimits(limits Limits) { l.limits.Store(&limits) }
+
+// SetPolicy replaces the lane's policy.
+func (l *Lane) SetPolicy(tx *durability.Tx, policy Policy) {
+	if l.policy.Store(&policy); policy.ExactlyOnce {
+		l.outbox.keepPeer(tx)
+	}
+}
 
 // Oldest returns when the oldest queued message arrived, or the zero time. Call it outside a Tx.
 func (l *Lane) Oldest() time.Time {
@@ -98,9 +131,33 @@ func (l *Lane) head() (durability.Entry, bool) {
 
 // findLowestIndex notes where the queue starts. Trim needs that while the link is down, and cannot read the queue inside its Tx.
 func (l *Lane) findLowestIndex() {
-	if head, ok := l.head(); ok {
+	if end := l.End(); l.Len() == 0 {
+		l.lowestIndex.Store(end)
+	} else if head, ok := l.head(); ok {
 		l.lowestIndex.Store(head.Index)
 	}
+}
+
+// peek returns one entry, if it is still queued.
+func (l *Lane) peek(index uint64) (*durability.Entry, error) {
+	entries, err := l.queue.Peek(durability.ReadOptions{From: index, Before: index + 1}, nil)
+	if err != nil || len(entries) == 0 {
+		return nil, l.readError(err)
+	}
+	return &entries[0], nil
+}
+
+func (l *Lane) readError(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("read the queue of route %s: %w", l.route, cause)
+}
+
+func (l *Lane) setTrimmable(from, before uint64) {
+	l.outbox.mu.Lock()
+	defer l.outbox.mu.Unlock()
+	l.trimmableFrom, l.trimmableBefore = from, before
 }
 
 // Target returns where to append a message, unrewritten, that takes the given route.
@@ -121,28 +178,36 @@ func (l *Lane) Admits(bytes int) bool {
 	return l.Bytes()+int64(bytes) <= limits.MaxBytes
 }
 
-// Trim applies DropOldest after an append. It spares the newest message, and those in flight.
+// Trim applies DropOldest after an append. It spares the newest message, those in flight,
+// and exactly-once messages that have begun.
 func (l *Lane) Trim(tx *durability.Tx) {
 	limits := l.limits.Load()
 	if limits.Overflow != DropOldest || limits.MaxBytes == 0 || l.Bytes() <= limits.MaxBytes {
 		return
 	}
-	l.outbox.mu.Lock()
-	linkUp := l.outbox.linkUp
-	l.outbox.mu.Unlock()
-	dropped := 0
-	// With the link down nothing is in flight, though the log has some entries as begun.
-	for index := l.lowestIndex.Load(); !linkUp && l.Len() > max(l.queue.Waiting(), 1) && l.Bytes() > limits.MaxBytes; index++ {
-		if tx.Remove(l.queue, index) {
-			dropped++
-		}
-		l.lowestIndex.Store(index + 1)
-	}
+	dropped := l.trimBegun(tx, limits.MaxBytes)
 	for l.Bytes() > limits.MaxBytes && l.queue.Waiting() > 1 && tx.DropOldest(l.queue) {
 		dropped++
 	}
 	l.countFate(Overflowed, dropped)
 	l.traceDrop(Overflowed, nil, dropped)
+}
+
+// trimBegun drops entries that the log has as begun, and that are not in flight.
+func (l *Lane) trimBegun(tx *durability.Tx, maxBytes int64) (dropped int) {
+	l.outbox.mu.Lock()
+	defer l.outbox.mu.Unlock()
+	index, before := l.lowestIndex.Load(), l.End()-1
+	if l.outbox.linkUp {
+		index, before = max(index, l.trimmableFrom), min(before, l.trimmableBefore)
+	}
+	for ; index < before && l.Len() > l.queue.Waiting() && l.Bytes() > maxBytes; index++ {
+		if l.exchangeAt(index) == nil && tx.Remove(l.queue, index) {
+			dropped++
+		}
+		l.lowestIndex.Store(index + 1)
+	}
+	return dropped
 }
 
 // End is the index that the next message will get.
@@ -180,27 +245,4 @@ func (l *Lane) setTrouble(reason, advice string) {
 	l.outbox.mu.Lock()
 	defer l.outbox.mu.Unlock()
 	l.troubleReason, l.troubleAdvice = reason, advice
-}
-
-// park moves entries to the dead letters, each atomically, until one finds no room.
-func (l *Lane) park(entries []durability.Entry, cause Refusal) (parked int, err error) {
-	options := &l.outbox.options
-	tx := options.Log.Begin()
-	for i := range entries {
-		var route router.Route
-		if route, err = decodeTag(entries[i].Tag); err != nil {
-			break
-		}
-		route.Name, route.To, route.QoS = l.route, options.Session, 1
-		letter := Letter{Reason: cause.Reason, Detail: cause.Detail, Route: route, Message: entries[i].Message}
-		if err = options.DeadLetters.Park(tx, &letter); err != nil {
-			break
-		}
-		tx.Remove(l.queue, entries[i].Index)
-		l.traceParked(&entries[i].Message, cause)
-		parked++
-	}
-	tx.Commit()
-	l.countFate(Parked, parked)
-	return parked, err
 }

@@ -35,6 +35,10 @@ type Link interface {
 type (
 	blockingLink  interface{ Blocked() string }
 	blamelessLink interface{ Blameless() bool }
+	// A lingeringLink's Flush may hold the buffer back for a while, to write more at once.
+	lingeringLink interface{ FlushNow() error }
+	// A heldLink tells when our own side last kept it from reading, which is not the destination's delay.
+	heldLink interface{ HeldUntil() time.Time }
 )
 
 // MQTTLink is a Link to an MQTT broker, which can also carry messages exactly once.

@@ -42,6 +42,8 @@ type Settings struct {
 	MaxPublishRate float64
 	// ConfirmTimeout is how long the next confirmation may take; 0 is for ever.
 	ConfirmTimeout time.Duration
+	// MaxInFlight is the most unconfirmed messages. With 0 it is the link's window, or a smaller one if only that works.
+	MaxInFlight int
 }
 
 // Fate is a way for a message to leave an outbox.
@@ -56,6 +58,12 @@ const (
 	LinkDown   Fate = "link_down" // QoS 0 only
 )
 
+// These are reported like fates, for a message that will still have one.
+const (
+	InDoubt  Fate = "in_doubt" // it is exactly once, and the destination may get a second copy
+	Requeued Fate = "requeued" // a retained value that was discarded has joined the queue again
+)
+
 // Outbox holds the messages for one destination, in a Lane per route.
 type Outbox struct {
 	options  Options
@@ -63,6 +71,13 @@ type Outbox struct {
 	// lanes is replaced, never changed, and only inside a Tx.
 	lanes atomic.Pointer[[]*Lane]
 	wake  chan struct{}
+	// formatErr is set by Open if the log holds state that this version cannot read.
+	formatErr error
+
+	// peer is changed with both serving and the log's lock, and read with either. peerQueue
+	// needs the log's lock, and is nil until a route is exactly once.
+	peer      peerRecord
+	peerQueue *durability.Queue
 
 	// serving is held for the whole of Serve. It guards what one connection hands on to the next.
 	serving sync.Mutex
@@ -72,6 +87,11 @@ type Outbox struct {
 	stalls int
 	// lastPoisoned is the lane whose message ended the last connection, or nil.
 	lastPoisoned *Lane
+	// ignored was the oldest flight, passed over for others, at the last ignoredTimes stalls.
+	ignored      entryRef
+	ignoredTimes int
+	evidence     evidence
+	qos2Support  qos2Support
 
 	// mu guards the rest. It is taken after the log's lock, never before it.
 	mu sync.Mutex
@@ -79,6 +99,12 @@ type Outbox struct {
 	linkUp bool
 	// stalled is set from a confirmation's timeout until the oldest message in flight is answered.
 	stalled bool
+	// suspectAdvice names a message that is being tested for ending connections.
+	suspectAdvice string
+	// fallbackCause says why exactly-once routes are at least once, or is empty.
+	fallbackCause string
+	// foundLimit is changed only with serving too, which is then enough to read it.
+	foundLimit countLimit
 	// progress is closed when a message leaves. It is nil while nobody waits.
 	progress chan struct{}
 }
@@ -101,6 +127,8 @@ func Open(options Options) *Outbox {
 		lanes = append(lanes, lane)
 	}
 	o.lanes.Store(&lanes)
+	o.loadOwed()
+	o.formatErr = o.recoverExchanges()
 	return o
 }
 
@@ -151,9 +179,10 @@ func (o *Outbox) Lane(tx *durability.Tx, route string) *Lane {
 // Prune deletes the lanes that are empty and not wanted.
 func (o *Outbox) Prune(tx *durability.Tx, wanted func(*Lane) bool) {
 	lanes := slices.DeleteFunc(slices.Clone(o.Lanes()), func(l *Lane) bool {
-		if wanted(l) || l.Len() > 0 || l.qos0Count.Load() > 0 {
+		if wanted(l) || l.Len() > 0 || l.qos0Count.Load() > 0 || l.hasExchanges() || l.Owed() > 0 {
 			return false
 		}
+		l.owed.discard(tx)
 		tx.DeleteQueue(l.queue)
 		return true
 	})
@@ -177,32 +206,20 @@ func (o *Outbox) Expire(now time.Time) error {
 			continue
 		}
 		expired, err := lane.queue.Expire(clock.UnixMs(now), lane.limits.Load().MessageTTL)
-		problems = append(problems, err)
+		problems = append(problems, err, lane.expireOvertaken(now))
 		lane.countFate(Expired, expired)
 	}
+	o.requeueOwed(false)
 	return errors.Join(problems...)
-}
-
-// Trouble says why messages are held up although the destination can be
-// reached, and what to do. Both are empty if nothing is wrong.
-func (o *Outbox) Trouble() (reason, advice string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.stalled && o.Len() > 0 {
-		return "publish_stalled", "a queued message got no acknowledgement (PUBACK) within publish_timeout; the messages stay queued and are sent again on the next connection; check the destination's health"
-	}
-	for _, lane := range o.Lanes() {
-		if lane.Len() > 0 && lane.troubleReason != "" {
-			return lane.troubleReason, "route " + lane.route + ": " + lane.troubleAdvice
-		}
-	}
-	return "", ""
 }
 
 // Abandon turns every queued message into a dead letter, and returns how many
 // it moved. It is safe to interrupt and to repeat.
 func (o *Outbox) Abandon(ctx context.Context) (moved int, err error) {
 	for _, lane := range o.Lanes() {
+		tx := o.options.Log.Begin()
+		lane.owed.discard(tx)
+		tx.Commit()
 		for ctx.Err() == nil {
 			entries, err := lane.queue.Peek(durability.ReadOptions{MaxCount: turnMessages, MaxBytes: turnBytes}, nil)
 			if err != nil {

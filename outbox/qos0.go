@@ -1,6 +1,9 @@
 package outbox
 
 import (
+	"errors"
+	"time"
+
 	"holdfast/durability"
 	"holdfast/router"
 )
@@ -48,16 +51,16 @@ func (l *Lane) Forward(m *router.Message, target durability.Target) {
 	o.signal()
 }
 
-// takeQoS0 removes the QoS 0 messages whose turn has come. It lowers end to
+// takeQoS0 removes the QoS 0 messages that came before the entry next. It lowers end to
 // the first queued message that must wait for one that remains.
-func (l *Lane) takeQoS0(limit int, end uint64, into []qos0Message) ([]qos0Message, uint64) {
+func (l *Lane) takeQoS0(limit int, next, end uint64, into []qos0Message) ([]qos0Message, uint64) {
 	if l.qos0Count.Load() == 0 {
 		return into, end
 	}
 	l.outbox.mu.Lock()
 	defer l.outbox.mu.Unlock()
 	count, bytes := 0, int64(0)
-	for count < min(limit, len(l.qos0)) && bytes < turnBytes && l.qos0[count].after <= l.sending.next {
+	for count < min(limit, len(l.qos0)) && bytes < turnBytes && l.qos0[count].after <= next {
 		bytes += qos0Cost(&l.qos0[count].message)
 		count++
 	}
@@ -89,4 +92,35 @@ func (o *Outbox) setLinkUp(up bool) {
 		o.options.Observe(lane.route, LinkDown, messages)
 		lane.traceDrop(LinkDown, nil, messages)
 	}
+}
+
+func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
+	sent := 0
+	defer func() { lane.countFate(Delivered, sent) }()
+	for i := range s.qos0 {
+		next := &s.qos0[i]
+		if lane.expired(&next.message, now) {
+			lane.countFate(Expired, 1)
+			lane.traceDrop(Expired, &next.message, 1)
+			continue
+		}
+		s.pacer.spend()
+		err := s.send(&sending{flight: flight{entryRef: entryRef{lane: lane}}, tag: next.tag, message: next.message})
+		if err == nil {
+			sent++
+			continue
+		}
+		refusal, refused := errors.AsType[*Refusal](err)
+		if !refused {
+			lane.countFate(LinkDown, len(s.qos0)-i)
+			lane.traceDrop(LinkDown, nil, len(s.qos0)-i)
+			return err
+		}
+		// No entry has index 0, so this parks the message and removes nothing.
+		if _, err := lane.park([]durability.Entry{{Tag: next.tag, Message: next.message}}, *refusal); err != nil {
+			lane.countFate(Overflowed, 1)
+			lane.traceDrop(Overflowed, &next.message, 1)
+		}
+	}
+	return nil
 }

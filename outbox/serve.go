@@ -12,60 +12,57 @@ import (
 )
 
 const (
-	// A lane sends at most this much before the next lane has its turn.
-	turnMessages = 512
-	turnBytes    = 128 << 10
-	// maxFlights bounds the record of sent messages while the oldest stays unconfirmed.
-	maxFlights = 1 << 18
 	// settleTimeout is how long a cancelled Serve waits for confirmations.
-	settleTimeout      = 2 * time.Second
-	slowBytesPerSecond = 16 << 10
-	headStart          = 3 * time.Second
+	settleTimeout = 2 * time.Second
+	// packetOverheadBytes is about what a packet adds to its message.
+	packetOverheadBytes = 8
+	loopMarkBytes       = 48
 )
 
-// sender is the state of one call of Serve.
+// sender is the state of one call of Serve. Its loop has three steps:
+//
+//  1. apply takes in confirmations, and removes, pauses or parks (confirm.go, refusal.go).
+//  2. round gives each lane a turn within the room that the windows leave (window.go, turn.go,
+//     live_first.go). A turn sends at once, or stages what needs its state on the disk first.
+//  3. sendStaged syncs once for the whole round, and sends that (exactly_once.go).
 type sender struct {
 	*Outbox
-	link    Link
+	link Link
+	// mqtt is link, or nil if that is no MQTTLink.
+	mqtt    MQTTLink
 	started time.Time
 	turn    int
+	wakeAt  time.Time
 
-	// flights are the sent messages from the oldest unconfirmed one on. A token is
-	// firstToken plus a position in it; none is reused, whatever packet IDs do.
-	flights     []flight
-	firstToken  uint64
-	unconfirmed int
-	// waitingSince is when the oldest flight became the one to wait for.
-	waitingSince time.Time
-	lastFlush    time.Time
-	sent         int
-	unflushed    bool
+	flightList
+	window  byteWindow
+	samples []pendingSample
+	// overheadBytes is about what sending adds to a stored message.
+	overheadBytes int
+	ping          *stallPing
+
+	// sent counts messages, and no other packets.
+	sent      int
+	lastFlush time.Time
+	// unflushed is set by a send, and lingering by a Flush that the link may still be holding back.
+	unflushed, lingering bool
+	// windowFull is set in a round that left a message unsent for lack of room.
+	windowFull bool
 
 	// In a probe nothing is sent before quietUntil, and probeWindow is not 0.
 	quietUntil  time.Time
 	probeWindow int
-	wakeAt      time.Time
+
+	exactlyOnceState
 
 	// traced has the flights that a trace has seen, by token.
 	traced map[uint64]router.Message
 
 	entries    []durability.Entry
 	qos0       []qos0Message
-	accepted   []flight
+	accepted   []entryRef
 	outgoing   router.Message
 	properties router.Properties
-}
-
-// flight is a sent message. Its lane is nil once it has been answered.
-type flight struct {
-	lane  *Lane
-	index uint64
-	bytes int
-}
-
-// transferTime is how long the message itself may take on a slow link.
-func (f flight) transferTime() time.Duration {
-	return time.Duration(f.bytes) * time.Second / slowBytesPerSecond
 }
 
 // Serve delivers over one connection. It returns nil once ctx has ended and it
@@ -74,18 +71,15 @@ func (f flight) transferTime() time.Duration {
 func (o *Outbox) Serve(ctx context.Context, link Link) error {
 	o.serving.Lock()
 	defer o.serving.Unlock()
-	s := &sender{Outbox: o, link: link, started: time.Now(), firstToken: 1}
-	for _, lane := range o.Lanes() {
-		lane.sending = laneProgress{}
+	if o.formatErr != nil {
+		return o.formatErr
 	}
-	if quiet, ok := o.poison.probe(); ok {
-		s.quietUntil, s.probeWindow = s.started.Add(quiet), 1
-		s.turn = max(0, slices.Index(o.Lanes(), o.poison.suspect.lane))
-	}
-	s.delayPoisonedLanes()
+	s := o.newSender(link)
 	o.setLinkUp(true)
+	o.requeueOwed(true)
 	err := s.run(ctx)
 	for _, lane := range o.Lanes() {
+		lane.setTrimmable(0, 0)
 		lane.findLowestIndex()
 	}
 	o.setLinkUp(false)
@@ -98,23 +92,22 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 	return err
 }
 
-// delayPoisonedLanes gives the other lanes a head start after a poison message. A
-// route whose every message drops the connection would otherwise starve them.
-func (s *sender) delayPoisonedLanes() {
-	lastPoisoned, lanes := s.lastPoisoned, s.Lanes()
-	s.lastPoisoned = nil
-	if lastPoisoned == nil {
-		return
+func (o *Outbox) newSender(link Link) *sender {
+	s := &sender{Outbox: o, link: link, started: time.Now(), window: byteWindow{bytes: firstWindowBytes}, overheadBytes: packetOverheadBytes}
+	s.firstToken = 1
+	if s.mqtt, _ = link.(MQTTLink); s.mqtt != nil {
+		s.window.roundTrip = s.mqtt.RoundTrip()
 	}
-	s.turn = slices.Index(lanes, lastPoisoned) + 1
-	if !slices.ContainsFunc(lanes, func(l *Lane) bool { return !l.poisoned && l.Len() > 0 }) {
-		return
+	if o.settings.Load().LoopGuard != nil {
+		s.overheadBytes += loopMarkBytes
 	}
-	for _, lane := range lanes {
-		if lane.poisoned {
-			lane.sending.paused, lane.sending.resumeAt = true, s.started.Add(headStart)
-		}
+	for _, lane := range o.Lanes() {
+		lane.sending = laneProgress{stages: lane.policy.Load().ExactlyOnce}
+		lane.splitBacklog()
 	}
+	s.resumeExchanges()
+	s.beginProbe()
+	return s
 }
 
 func (s *sender) run(ctx context.Context) error {
@@ -156,28 +149,7 @@ func (s *sender) wakeBy(t time.Time) {
 	}
 }
 
-func (s *sender) checkStall() error {
-	timeout := s.settings.Load().ConfirmTimeout
-	if s.unconfirmed == 0 || timeout == 0 {
-		return nil
-	}
-	// Each stall in a row allows for a slower link, so a large message gets through in the end.
-	deadline := s.waitingSince.Add(timeout + s.flights[0].transferTime()*time.Duration(1+s.stalls))
-	if time.Now().Before(deadline) {
-		s.wakeBy(deadline)
-		return nil
-	}
-	s.setStalled(true)
-	if link, ok := s.link.(blockingLink); ok && link.Blocked() != "" {
-		s.waitingSince = time.Now() // a new link would be blocked too, and repeat a window of messages
-		s.wakeBy(s.waitingSince.Add(timeout))
-		return nil
-	}
-	s.stalls++
-	return fmt.Errorf("%w: no acknowledgement for %s, with %d in flight", ErrStalled, timeout, s.unconfirmed)
-}
-
-// round gives each lane one turn while there is room, and reports whether any used it.
+// round gives each lane one turn while there is room, and reports whether anything was done.
 func (s *sender) round() (busy bool, err error) {
 	now := time.Now()
 	if now.Before(s.quietUntil) {
@@ -185,59 +157,85 @@ func (s *sender) round() (busy bool, err error) {
 		return false, nil
 	}
 	wasIdle := s.unconfirmed == 0
-	lanes := s.Lanes()
-	room := s.room(now)
-	for range lanes {
-		if room <= 0 {
-			break
-		}
-		s.turn %= len(lanes)
-		lane := lanes[s.turn]
-		s.turn++
-		used, err := s.takeTurn(lane, min(room, turnMessages), now)
-		if err != nil {
-			return false, err
-		} else if used {
-			busy, room = true, s.room(now)
-		}
+	s.windowFull = false
+	if busy, err = s.takeTurns(now); err == nil {
+		err = s.sendSweep()
 	}
-	if !s.unflushed {
-		return busy, nil
+	if err == nil {
+		err = s.sendStaged()
 	}
-	s.unflushed, s.lastFlush = false, time.Now()
-	if err := s.link.Flush(); err != nil {
-		return false, fmt.Errorf("%w: %w", errLinkEnded, err)
+	if err != nil {
+		return false, err
 	}
-	// A long write on a slow link is not the destination's delay.
-	if s.lastFlush = time.Now(); wasIdle {
+	busy = busy || s.unflushed
+	if err := s.flush(s.windowFull || s.probeWindow > 0 || s.sweep.unconfirmed > 0); err != nil {
+		return false, err
+	}
+	if wasIdle { // a long write on a slow link is not the destination's delay
 		s.waitingSince = s.lastFlush
 	}
-	return true, nil
+	return busy, nil
 }
 
-func (s *sender) room(now time.Time) int {
-	window := s.link.Window()
-	if s.probeWindow > 0 {
-		window = min(window, s.probeWindow)
+func (s *sender) takeTurns(now time.Time) (busy bool, err error) {
+	lanes, room := s.Lanes(), s.room(now)
+	first := s.turn
+	for i := 0; i < len(lanes) && room.resend > 0; i++ {
+		position := (first + i) % len(lanes)
+		got, err := s.takeTurn(lanes[position], room, now)
+		if err != nil {
+			return false, err
+		} else if got == noProgress {
+			continue
+		}
+		// A lane that was caught up took no room from the backlogs, so it does not change whose turn is next.
+		if busy, room = true, s.room(now); got == progressInWindow || room.fresh <= 0 {
+			s.turn = position + 1
+		}
 	}
-	allowed, retryAt := s.pacer.allowance(now, s.settings.Load().MaxPublishRate)
-	if allowed == 0 && s.hasWork() {
-		s.wakeBy(retryAt)
+	s.windowFull = s.windowFull || room.fresh <= 0 && !room.paced
+	return busy, nil
+}
+
+// flush lets the link gather more, unless nothing more can follow until these are confirmed.
+func (s *sender) flush(urgent bool) error {
+	if !s.unflushed && (!urgent || !s.lingering) {
+		return nil
 	}
-	return min(window-s.unconfirmed, maxFlights-len(s.flights), allowed)
+	s.unflushed, s.lingering, s.lastFlush = false, !urgent, time.Now()
+	flush := s.link.Flush
+	if link, ok := s.link.(lingeringLink); ok && urgent {
+		flush = link.FlushNow
+	}
+	if err := flush(); err != nil {
+		return fmt.Errorf("%w: %w", errLinkEnded, err)
+	}
+	if s.windowFull {
+		s.beginSample(s.lastFlush)
+	}
+	s.lastFlush = time.Now()
+	return nil
 }
 
 func (s *sender) hasWork() bool {
 	return slices.ContainsFunc(s.Lanes(), func(l *Lane) bool { return l.Len() > 0 || l.qos0Count.Load() > 0 })
 }
 
-// settle takes in the last confirmations. If the link has ended, it passes the
-// facts to the poison detector.
+// settle takes in the last confirmations. If the link has ended, it looks for a message that caused that.
 func (s *sender) settle(cause error) error {
 	endedAt := time.Now()
 	timeout := time.NewTimer(settleTimeout)
 	defer timeout.Stop()
-	for waiting := true; waiting && s.unconfirmed > 0; {
+	for waiting := true; waiting; {
+		if cause == nil {
+			// What the broker has received, it may not pass on until it is released.
+			if cause = s.sendStaged(); cause == nil {
+				cause = s.flush(true)
+			}
+		}
+		if s.unconfirmed == 0 {
+			break
+		}
 		select {
 		case confirms, open := <-s.link.Confirms():
 			if waiting = open; open {
@@ -249,20 +247,8 @@ func (s *sender) settle(cause error) error {
 			waiting = false
 		}
 	}
-	if cause == nil && s.sent > 0 {
-		return nil
-	}
-	end := disconnect{sent: s.sent, unconfirmed: s.unconfirmed, lifetime: endedAt.Sub(s.started), sinceSend: endedAt.Sub(s.lastFlush)}
-	if s.unconfirmed > 0 {
-		end.oldest = s.flights[0]
-	}
-	if link, ok := s.link.(blamelessLink); ok {
-		end.blameless = link.Blameless()
-	}
-	if s.poison.ended(end) {
-		s.lastPoisoned, end.oldest.lane.poisoned = end.oldest.lane, true
-		detail := fmt.Sprintf("the destination hung up each of the %d times that it was sent alone", failedProbesToPark)
-		s.parkIndex(end.oldest.lane, end.oldest.index, Refusal{Reason: ReasonDropsConnection, Detail: detail})
+	if cause != nil || s.sent == 0 {
+		s.judgeDisconnect(endedAt)
 	}
 	return cause
 }

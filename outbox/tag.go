@@ -63,14 +63,22 @@ type rewriter struct {
 	topic, rewritten string
 }
 
-// rewrite returns a *Refusal if the result is no valid topic.
-func (r *rewriter) rewrite(tag, topic string) (string, error) {
+// routeOf returns a result that is valid until the next call.
+func (r *rewriter) routeOf(tag string) (*router.Route, error) {
 	if tag != r.tag || tag == "" {
 		route, err := decodeTag(tag)
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		*r = rewriter{tag: tag, route: route}
+	}
+	return &r.route, nil
+}
+
+// rewrite returns a *Refusal if the result is no valid topic.
+func (r *rewriter) rewrite(tag, topic string) (string, error) {
+	if _, err := r.routeOf(tag); err != nil {
+		return "", err
 	}
 	if topic != r.topic || topic == "" {
 		rewritten := r.route.Rewrite(topic)

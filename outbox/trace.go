@@ -58,7 +58,7 @@ func (s *sender) traceConfirm(lane *Lane, confirm Confirm) {
 	}
 	e := lane.event(api.EventAcknowledged)
 	switch confirm.Outcome {
-	case Retry:
+	case Retry, Failed:
 		e.Event, e.Reason, e.Detail = api.EventRefused, "publish_refused", confirm.Reason+"; it stays queued, and is sent again"
 	case Refused:
 		e.Event, e.Reason, e.Detail = api.EventRefused, ReasonRefused, confirm.Reason

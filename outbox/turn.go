@@ -10,12 +10,29 @@ import (
 	"holdfast/router"
 )
 
+const (
+	// A lane sends at most this much before the next lane has its turn.
+	turnMessages = 512
+	turnBytes    = 128 << 10
+	// stagedTurnFactor lengthens a turn that costs a sync.
+	stagedTurnFactor = 4
+)
+
 // laneProgress is how far one connection has come in a lane.
 type laneProgress struct {
-	// next is the lowest index that has not been sent.
-	next     uint64
+	// next is the lowest index that has not been sent, apart from what split has sent ahead.
+	next uint64
+	// inFlight counts the messages that are staged, unconfirmed or deferred.
 	inFlight int
 	rewriter rewriter
+	// stages is set while the lane's messages are exactly once.
+	stages bool
+	// unsentExchanges counts the exchanges that wait to be published on this connection.
+	unsentExchanges int
+
+	// split is nil unless live messages are overtaking a backlog, which is what lies below backlogEnd.
+	split      *split
+	backlogEnd uint64
 
 	// After a passing refusal the lane pauses, then starts again from its oldest
 	// message, with a window that grows from 1.
@@ -24,6 +41,8 @@ type laneProgress struct {
 	resumeAt time.Time
 	backoff  time.Duration
 	window   int
+	// witness is how far behind the refused message the one lies that is to be tried in the pause, or 0.
+	witness uint64
 
 	retryParkAt time.Time
 
@@ -32,171 +51,241 @@ type laneProgress struct {
 	skippedSince time.Time
 }
 
-// takeTurn sends up to limit messages from a lane, and reports whether it got anywhere.
-func (s *sender) takeTurn(lane *Lane, limit int, now time.Time) (bool, error) {
+// turnResult says whether a turn got anywhere.
+type turnResult byte
+
+const (
+	noProgress       turnResult = iota
+	progressCaughtUp            // with little to send, which may go beyond the window of bytes
+	progressInWindow
+)
+
+// place is how an entry's turn to be sent came about.
+type place byte
+
+const (
+	inOrder   place = iota
+	live            // as a new message, ahead of a backlog
+	outOfTurn       // as a current value, a witness or an open exchange
+)
+
+// errNoRoom means that an entry has to wait for a packet ID.
+var errNoRoom = errors.New("no room in the window")
+
+func (s *sender) takeTurn(lane *Lane, room room, now time.Time) (turnResult, error) {
 	progress := &lane.sending
 	end := lane.End() // before Len, or an entry that arrives between the two would be skipped
-	if lane.Len() == 0 {
+	if lane.Len() == 0 && progress.split == nil {
 		progress.next = end
 	}
 	s.retryPark(lane, now)
-	if limit = s.laneRoom(lane, limit, now); limit <= 0 {
-		return false, nil
+	if len(lane.awaitingPark) >= maxAwaitingPark {
+		return noProgress, nil
 	}
-	s.qos0, end = lane.takeQoS0(limit, end, s.qos0[:0])
-	if len(s.qos0) > 0 {
-		defer clear(s.qos0)
-		return true, s.sendQoS0(lane, now)
-	}
-	if progress.next >= end {
-		return false, s.checkSkipped(lane, now)
-	}
-	taken, err := lane.queue.Take(durability.ReadOptions{
-		From: progress.next, Before: end, MaxCount: limit, MaxBytes: turnBytes,
-		NowUnixMs: clock.UnixMs(now), MaxAge: lane.limits.Load().MessageTTL,
-	}, s.entries)
-	if err == nil {
-		err = s.options.Log.Wait(taken.Position, durability.Written)
-	}
+	scanned, err := s.scanBacklog(lane)
 	if err != nil {
-		return false, fmt.Errorf("read the queue of route %s: %w", lane.route, err)
+		return noProgress, err
 	}
-	s.entries = taken.Entries
-	defer clear(s.entries)
-	lane.countFate(Expired, taken.Expired)
-	if len(taken.Entries) == 0 && taken.Expired == 0 {
-		progress.next = end
+	got, err := s.sendFromLane(lane, room, end, now)
+	if scanned && got == noProgress {
+		got = progressCaughtUp
 	}
-	progress.next = max(progress.next, taken.Next)
-	return true, s.sendEntries(lane, now)
+	return got, err
 }
 
-// checkSkipped reports a stall if a lane with nothing left to send still holds
-// a message. Only a fault of ours can cause that, and a new link sends it.
-func (s *sender) checkSkipped(lane *Lane, now time.Time) error {
-	progress, timeout := &lane.sending, s.settings.Load().ConfirmTimeout
-	if timeout == 0 || progress.inFlight > 0 || len(lane.awaitingPark) > 0 {
-		return nil
-	}
-	head, ok := lane.head()
-	if !ok || head.Index >= progress.next {
-		return nil
-	}
-	if head.Index != progress.skipped {
-		progress.skipped, progress.skippedSince = head.Index, now
-	}
-	if deadline := progress.skippedSince.Add(timeout); now.Before(deadline) {
-		s.wakeBy(deadline)
-		return nil
-	}
-	s.setStalled(true)
-	return fmt.Errorf("%w: route %s has held a message for %s without sending it", ErrStalled, lane.route, timeout)
-}
-
-func (s *sender) laneRoom(lane *Lane, limit int, now time.Time) int {
+func (s *sender) sendFromLane(lane *Lane, room room, end uint64, now time.Time) (turnResult, error) {
 	progress := &lane.sending
-	switch {
-	case len(lane.awaitingPark) >= maxAwaitingPark, progress.paused && progress.inFlight > 0:
-		return 0
-	case progress.paused && now.Before(progress.resumeAt):
-		s.wakeBy(progress.resumeAt)
-		return 0
-	case progress.paused:
-		progress.paused, progress.next, progress.window = false, 0, 1
+	if s.stillPaused(lane, now) {
+		return s.sendWitness(lane, room, now)
 	}
 	if progress.window > 0 {
-		return min(limit, progress.window-progress.inFlight)
+		free := progress.window - progress.inFlight
+		if room.resend, room.fresh = min(room.resend, free), min(room.fresh, free); free <= 0 {
+			s.windowFull = true
+			return noProgress, nil
+		}
 	}
-	return limit
+	if progress.unsentExchanges > 0 {
+		if got, waiting, err := s.resendExchanges(lane, room, now); got != noProgress || waiting || err != nil {
+			return got, err
+		}
+	}
+	if progress.split != nil {
+		return s.sendSplit(lane, room, end, now)
+	}
+	got, err := s.sendFrom(lane, &progress.next, end, inOrder, room, now)
+	if got == noProgress && err == nil && progress.next >= end {
+		err = s.checkSkipped(lane, now)
+	}
+	return got, err
 }
 
-func (s *sender) sendEntries(lane *Lane, now time.Time) error {
+// sendFrom sends what lies between a cursor and end: QoS 0 messages if it is their turn, or else entries.
+func (s *sender) sendFrom(lane *Lane, next *uint64, end uint64, place place, room room, now time.Time) (turnResult, error) {
+	limit := min(room.fresh, turnMessages)
+	if lane.qos0Count.Load() > 0 && place == inOrder && lane.hasUnreleased() {
+		limit = 0 // a broker may pass a QoS 2 message on only when it is released
+	}
+	s.qos0, end = lane.takeQoS0(limit, *next, end, s.qos0[:0])
+	if len(s.qos0) > 0 {
+		defer clear(s.qos0)
+		return progressCaughtUp, s.sendQoS0(lane, now)
+	}
+	if *next >= end {
+		return noProgress, nil
+	}
+	messages, bytes, caughtUp := s.byteRoom(lane, min(end-*next, uint64(lane.Len())))
+	read := durability.ReadOptions{From: *next, Before: end, MaxCount: messages, MaxBytes: bytes}
+	return s.sendRange(lane, next, read, place, caughtUp, room, now)
+}
+
+func (s *sender) sendRange(lane *Lane, next *uint64, read durability.ReadOptions, place place, caughtUp bool, room room, now time.Time) (turnResult, error) {
+	progress := &lane.sending
+	factor := 1
+	if read.MaxCount = min(read.MaxCount, room.fresh); progress.stages {
+		factor, read.MaxCount = stagedTurnFactor, min(read.MaxCount, room.qos2)
+		s.sweep.wanted = true
+	}
+	if read.MaxCount <= 0 {
+		s.windowFull = true
+		return noProgress, nil
+	}
+	read.MaxCount, read.MaxBytes = min(read.MaxCount, factor*turnMessages), min(read.MaxBytes, factor*turnBytes)
+	taken, err := s.take(lane, read, now)
+	if err != nil {
+		return noProgress, err
+	}
+	defer clear(s.entries)
+	if *next = max(*next, taken.Next); len(taken.Entries) == 0 && taken.Expired == 0 {
+		*next = read.Before
+	}
 	for i := range s.entries {
-		entry := &s.entries[i]
-		if _, undeliverable := lane.awaitingPark[entry.Index]; undeliverable {
-			continue
+		if err := s.offer(lane, &s.entries[i], place, &room, now); errors.Is(err, errNoRoom) {
+			*next = s.entries[i].Index
+			break
+		} else if err != nil {
+			return noProgress, err
 		}
-		// The log does not expire an entry that was sent before. Its time may be up all the same.
-		if entry.Resent && lane.expired(&entry.Message, now) {
-			s.discard(lane, entry)
-			continue
-		}
-		err := s.send(lane, entry.Tag, &entry.Message, 1)
-		if err == nil || errors.Is(err, errLinkEnded) { // a large message can end the link halfway
-			s.flights = append(s.flights, flight{lane, entry.Index, entry.Message.Size()})
-			s.unconfirmed++
-			lane.sending.inFlight++
-		}
-		if err == nil {
-			continue
-		}
-		refusal, refused := errors.AsType[*Refusal](err)
-		if !refused {
+	}
+	progress.stages = progress.rewriter.route.ExactlyOnce || progress.stages && len(s.entries) == 0
+	if caughtUp {
+		return progressCaughtUp, nil
+	}
+	return progressInWindow, nil
+}
+
+// take reads into s.entries, and marks those as begun.
+func (s *sender) take(lane *Lane, read durability.ReadOptions, now time.Time) (durability.Taken, error) {
+	read.NowUnixMs, read.MaxAge = clock.UnixMs(now), lane.limits.Load().MessageTTL
+	taken, err := lane.queue.Take(read, s.entries)
+	if err == nil && !lane.sending.stages { // what is staged waits for a sync anyway
+		err = s.options.Log.Wait(taken.Position, durability.Written)
+	}
+	s.entries = taken.Entries
+	lane.countFate(Expired, taken.Expired)
+	return taken, lane.readError(err)
+}
+
+// sending is a message on its way to the link.
+type sending struct {
+	flight
+	tag      string
+	message  router.Message
+	qos      byte
+	backfill bool
+}
+
+// offer sends or stages an entry, unless it is in flight, undeliverable or no longer needed.
+func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *room, now time.Time) error {
+	progress := &lane.sending
+	if _, undeliverable := lane.awaitingPark[entry.Index]; undeliverable {
+		return nil
+	}
+	route, err := progress.rewriter.routeOf(entry.Tag)
+	if err != nil {
+		return err
+	}
+	out := sending{flight: flight{entryRef: entryRef{lane, entry.Index}}, tag: entry.Tag, message: entry.Message, qos: 1}
+	if route.ExactlyOnce {
+		progress.stages, out.exchange = true, lane.exchangeAt(entry.Index)
+	}
+	switch {
+	case out.exchange != nil && !out.exchange.isUnsent():
+		return nil
+	case out.exchange == nil && entry.Resent && lane.expired(&entry.Message, now):
+		// The log does not expire an entry that has begun. Its time may be up all the same.
+		s.discard(lane, entry)
+		return nil
+	case progress.split != nil && !s.placeInSplit(&out, place, route.ExactlyOnce):
+		return nil
+	}
+	out.backfill = out.backfill || progress.split == nil && entry.Index < progress.backlogEnd
+	if route.ExactlyOnce {
+		if err := s.beginExchange(&out, room); err != nil {
 			return err
 		}
-		s.park(lane, s.entries[i:i+1], *refusal)
 	}
+	s.pacer.spend()
+	progress.inFlight++
+	if !progress.stages {
+		return s.publish(&out)
+	}
+	s.staged = append(s.staged, out)
+	s.stagedBytes += entry.Message.Size() + s.overheadBytes
 	return nil
 }
 
-func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
-	sent := 0
-	defer func() { lane.countFate(Delivered, sent) }()
-	for i := range s.qos0 {
-		next := &s.qos0[i]
-		if lane.expired(&next.message, now) {
-			lane.countFate(Expired, 1)
-			lane.traceDrop(Expired, &next.message, 1)
-			continue
-		}
-		err := s.send(lane, next.tag, &next.message, 0)
-		if err == nil {
-			sent++
-			continue
-		}
-		refusal, refused := errors.AsType[*Refusal](err)
-		if !refused {
-			lane.countFate(LinkDown, len(s.qos0)-i)
-			lane.traceDrop(LinkDown, nil, len(s.qos0)-i)
-			return err
-		}
-		// No entry has index 0, so this parks the message and removes nothing.
-		if _, err := lane.park([]durability.Entry{{Tag: next.tag, Message: next.message}}, *refusal); err != nil {
-			lane.countFate(Overflowed, 1)
-			lane.traceDrop(Overflowed, &next.message, 1)
-		}
+// publish sends a queued message, or parks it if the link can never carry it.
+func (s *sender) publish(out *sending) error {
+	err := s.send(out)
+	refusal, refused := errors.AsType[*Refusal](err)
+	if !refused {
+		return err
 	}
+	out.lane.sending.inFlight--
+	out.lane.landAhead(&out.flight, false)
+	s.exchangeRefused(&out.flight)
+	s.parkIndex(out.lane, out.index, *refusal)
 	return nil
 }
 
 // send rewrites and marks a stored message, and hands it to the link with the next token.
-func (s *sender) send(lane *Lane, tag string, stored *router.Message, qos byte) (err error) {
-	out := &s.outgoing
+func (s *sender) send(in *sending) (err error) {
+	lane, stored, out := in.lane, &in.message, &s.outgoing
 	*out = *stored
-	out.QoS = qos
-	if out.Topic, err = lane.sending.rewriter.rewrite(tag, stored.Topic); err != nil {
+	defer func() { *out = router.Message{} }()
+	if out.Topic, err = lane.sending.rewriter.rewrite(in.tag, stored.Topic); err != nil {
 		return err
 	}
+	out.QoS, out.Retain = in.qos, out.Retain && lane.newerRetained[out.Topic] <= in.index
 	if guard := s.settings.Load().LoopGuard; guard != nil {
 		s.properties = guard.Mark(s.properties[:0], stored, out.Topic)
 		out.Properties = s.properties
 	} else {
 		out.Properties = out.Properties.WithoutUser(router.LoopMarkKey)
 	}
-	token := s.firstToken + uint64(len(s.flights))
-	if err = s.link.Send(token, out); err == nil && s.options.Tracer.On() {
+	if in.backfill {
+		markBackfill(out)
+	}
+	token := s.nextToken()
+	if in.qos == 2 {
+		err = s.mqtt.SendQoS2(token, out, in.exchange.packetID, in.dup)
+	} else {
+		err = s.link.Send(token, out)
+	}
+	if _, refused := errors.AsType[*Refusal](err); refused {
+		return err
+	} else if err != nil {
+		s.lastFlush, err = time.Now(), fmt.Errorf("%w: %w", errLinkEnded, err)
+	} else if s.options.Tracer.On() {
 		s.traceSent(lane, token, stored, out)
 	}
-	*out = router.Message{}
-	if err != nil {
-		if _, refused := errors.AsType[*Refusal](err); refused {
-			return err
-		}
-		s.lastFlush, err = time.Now(), fmt.Errorf("%w: %w", errLinkEnded, err)
+	if in.qos > 0 { // also after an error, since a large message can end the link halfway
+		in.bytes, in.retain = out.Size()+packetOverheadBytes, out.Retain
+		s.push(in.flight)
 	}
 	s.sent++
 	s.unflushed = true
-	s.pacer.spend()
 	return err
 }
 

@@ -77,7 +77,7 @@ type ServiceStatus struct {
 	Archive     ArchiveStatus   `json:"archive"`
 	Sessions    []SessionStatus `json:"sessions"`
 	Routes      []RouteStatus   `json:"routes"`
-	// Warnings name stored state that no config mentions.
+	// Warnings name stored state that no config mentions, and delivery that is weaker than the config asks.
 	Warnings []string `json:"warnings"`
 }
 
@@ -132,6 +132,8 @@ type RouteStatus struct {
 	Excluded uint64 `json:"excluded"`
 	// RetainedPending is the number of topics whose latest retained value the destination has yet to confirm.
 	RetainedPending int `json:"retained_pending"`
+	// InDoubt counts the messages of an exactly_once route that may have been delivered twice.
+	InDoubt uint64 `json:"in_doubt"`
 	// Removed marks a route that the config no longer has, but whose queue still drains.
 	Removed bool `json:"removed,omitempty"`
 }

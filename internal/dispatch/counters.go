@@ -30,6 +30,9 @@ var dropNames = [dropKinds]string{
 type routeCounts struct {
 	messages, delivered, parked, rejected atomic.Uint64
 	dropped                               [dropKinds]atomic.Uint64
+
+	// inDoubt counts the exactly-once messages that may have been delivered twice.
+	inDoubt atomic.Uint64
 }
 
 func (c *routeCounts) droppedInAll() (sum uint64) {
@@ -76,6 +79,8 @@ func (c *counters) observe(route string, fate outbox.Fate, messages int) {
 		counts.delivered.Add(uint64(messages))
 	case outbox.Parked:
 		counts.parked.Add(uint64(messages))
+	case outbox.InDoubt:
+		counts.inDoubt.Add(uint64(messages))
 	case outbox.Expired:
 		counts.dropped[dropExpired].Add(uint64(messages))
 	case outbox.Overflowed:

@@ -16,6 +16,7 @@ var (
 	parkedDesc      = describe("route_parked_total", "Messages that became dead letters.", "route")
 	rejectedDesc    = describe("route_rejected_total", "Messages refused to their source because the route's queue was full.", "route")
 	droppedDesc     = describe("route_dropped_total", "Messages discarded by a stated rule.", "route", "reason")
+	inDoubtDesc     = describe("route_in_doubt_total", "Messages of an exactly_once route that may have been delivered twice.", "route")
 	queuedDesc      = describe("route_queued_messages", "Messages in the route's queue, those in flight included.", "route")
 	queuedBytesDesc = describe("route_queued_bytes", "Size of the route's queue.", "route")
 	queueLimitDesc  = describe("route_max_queued_bytes", "The route's max_queued_bytes; 0 is unlimited.", "route")
@@ -38,7 +39,7 @@ type collector struct{ dispatcher *Dispatcher }
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		messagesDesc, deliveredDesc, parkedDesc, rejectedDesc, droppedDesc, queuedDesc, queuedBytesDesc, queueLimitDesc, oldestDesc,
-		loopsDesc, lettersDesc, letterBytesDesc, letterLimitDesc, unmatchedDesc, unmatchedBytesDesc, evictedDesc,
+		inDoubtDesc, loopsDesc, lettersDesc, letterBytesDesc, letterLimitDesc, unmatchedDesc, unmatchedBytesDesc, evictedDesc,
 	} {
 		out <- desc
 	}
@@ -62,6 +63,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		for why := notDropped + 1; why < dropKinds; why++ {
 			counter(droppedDesc, counts.dropped[why].Load(), name, dropNames[why])
 		}
+		counter(inDoubtDesc, counts.inDoubt.Load(), name)
 		gauge(queuedDesc, float64(queue.Queued), name)
 		gauge(queuedBytesDesc, float64(queue.QueuedBytes), name)
 		gauge(oldestDesc, queue.OldestAgeSeconds, name)

@@ -19,6 +19,25 @@ func (d *Dispatcher) Describe(status *api.Status) {
 	status.DeadLetters = stats.Letters + stats.Unmatched
 	status.Routes = d.routeStatuses(d.currentTable())
 	status.Warnings = append(status.Warnings, d.Stranded()...)
+	status.Warnings = append(status.Warnings, d.deliveryWarnings(status.Routes)...)
+}
+
+// deliveryWarnings say where delivery is weaker or slower than the config asks.
+func (d *Dispatcher) deliveryWarnings(routes []api.RouteStatus) (warnings []string) {
+	outboxes := d.snapshot()
+	for _, session := range slices.Sorted(maps.Keys(outboxes)) {
+		for _, warning := range outboxes[session].Warnings() {
+			warnings = append(warnings, "session "+session+": "+warning)
+		}
+	}
+	for _, route := range routes {
+		if route.InDoubt > 0 {
+			warnings = append(warnings, fmt.Sprintf(
+				"route %s: %d messages are in doubt, and were delivered at least once instead of exactly once, after a lost upstream session, "+
+					"a restore or a broker without QoS 2; see docs/exactly-once.md", route.Name, route.InDoubt))
+		}
+	}
+	return warnings
 }
 
 // Stranded describes each outbox that holds messages for a session that the config does not have.
@@ -42,6 +61,7 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 		status := api.RouteStatus{
 			Name: r.Name, From: r.From, To: r.To, Filter: r.Filter,
 			Messages: r.counts.messages.Load(), Dropped: r.counts.droppedInAll(),
+			InDoubt: r.counts.inDoubt.Load(),
 		}
 		if r.lane != nil {
 			describeLane(&status, r.lane)

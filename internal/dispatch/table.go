@@ -76,6 +76,7 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 		if r.lane != nil {
 			t.lanes[r.lane] = true
 			r.lane.SetLimits(limitsOf(configured, c.Durability.Enabled))
+			r.lane.SetPolicy(tx, outbox.Policy{LiveFirst: configured.Order == config.OrderLiveFirst, ExactlyOnce: r.ExactlyOnce})
 		}
 		switch {
 		case r.From == router.Local && r.lane != nil:

@@ -54,6 +54,8 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (c
 	}
 	if options.CleanStart = how.CleanStart; conn.durable {
 		options.SessionExpiry = c.SessionExpiry
+	} else if err := s.outbox.Connected("", false); err != nil { // the session ends even if no CONNACK tells us
+		return nil, false, err
 	}
 	options.NoAliases = to.search.avoidsAliases()
 	for used := connectFeatures(&c.Session); ; {
@@ -70,6 +72,10 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (c
 		}
 	}
 	conn.link, conn.granted = conn.mqtt, conn.mqtt.Granted()
+	if err := s.outbox.Connected(s.identity.Key(), conn.granted.SessionPresent); err != nil {
+		conn.mqtt.Close()
+		return nil, false, err
+	}
 	conn.intake = newIntake(s, conn.mqtt.Ack, options.MayWrite, conn.fail)
 	conn.intake.repeatsRetained = options.Version == mqtt.V311
 	return conn, unconfirmed, nil

@@ -48,7 +48,7 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	stopWatching := context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })
 	began := time.Now()
 	err = c.control.connect()
-	c.pings.roundTrip = time.Since(began) + o.Linger
+	c.pings.roundTrip = time.Since(began)
 	if !stopWatching() {
 		err = context.Cause(ctx)
 	}
