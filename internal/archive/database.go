@@ -57,7 +57,7 @@ func openDatabase(path string) (*database, error) {
 	}
 	// Under WAL, only synchronous=FULL makes a commit survive a power cut.
 	db, err := openFile(path, "rw", "busy_timeout(500)", "synchronous(FULL)", "fullfsync(1)",
-		"cache_size(-16384)", "temp_store(MEMORY)", "journal_size_limit(67108864)", "wal_autocheckpoint(4096)")
+		"cache_size(-16384)", "temp_store(MEMORY)", "journal_size_limit(67108864)", "wal_autocheckpoint(8192)")
 	if err != nil {
 		return nil, err
 	}
@@ -111,8 +111,10 @@ func (d *database) prepareSchema() error {
 	if err != nil {
 		return err
 	}
-	if version == 0 { // these two take effect only in an empty file
-		if _, err := d.db.Exec(`PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL`); err != nil {
+	// These two take effect only in an empty file. A commit writes five pages even
+	// for one row, so their size decides the wear on flash.
+	if version == 0 {
+		if _, err := d.db.Exec(`PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL`); err != nil {
 			return err
 		}
 	}
