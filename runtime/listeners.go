@@ -67,7 +67,8 @@ func (r *Runtime) bind(endpoint config.Listener) (*port, error) {
 		return nil, err
 	}
 	l, err := listener.Listen(listener.Options{
-		Address: endpoint.Address, TLS: certificates, WebSocket: endpoint.WebSocket, Proxies: endpoint.Proxies(), Logger: r.logger.Named("broker"),
+		Address: endpoint.Address, TLS: certificates, WebSocket: endpoint.WebSocket, Compression: endpoint.Compression,
+		Proxies: endpoint.Proxies(), Logger: r.logger.Named("broker"),
 	})
 	return &port{Listener: l, endpoint: &endpoint, tls: endpoint.TLS}, err
 }

@@ -94,6 +94,9 @@ func (l *loader) checkListeners(c *Config) {
 		if clash(c.Admin.Listen, listener.Address) {
 			l.fail(key+".address", "admin.listen already has %s; use another port", listener.Address)
 		}
+		if listener.Compression && !listener.WebSocket {
+			l.fail(key+".compression", "MQTT can be compressed only inside a WebSocket; set websocket: true, or remove it")
+		}
 		if listener.UseIdentityAsUsername && (listener.TLS == nil || listener.TLS.ClientCAFile == "") {
 			l.fail(key+".use_identity_as_username", "needs client certificates; set tls.client_ca_file")
 		}

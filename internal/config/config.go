@@ -99,6 +99,7 @@ type Listener struct {
 	// TLS is nil for a plain listener.
 	TLS                   *TLS `key:"tls"`
 	WebSocket             bool `key:"websocket"`
+	Compression           bool `key:"compression"`
 	UseIdentityAsUsername bool `key:"use_identity_as_username"`
 	// ProxyProtocol lists networks. Use Proxies.
 	ProxyProtocol []string `key:"proxy_protocol"`

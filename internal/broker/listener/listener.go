@@ -29,6 +29,8 @@ type Options struct {
 	// TLS is nil for a plain listener.
 	TLS       *tls.Config
 	WebSocket bool
+	// Compression offers permessage-deflate to WebSocket clients.
+	Compression bool
 	// Proxies are the networks whose PROXY header is trusted.
 	Proxies []netip.Prefix
 	Logger  hclog.Logger
@@ -38,10 +40,10 @@ type Options struct {
 // connection is a bare *net.TCPConn.
 type Listener struct {
 	net.Listener
-	tls       atomic.Pointer[tls.Config]
-	proxies   atomic.Pointer[[]netip.Prefix]
-	webSocket bool
-	logger    hclog.Logger
+	tls                    atomic.Pointer[tls.Config]
+	proxies                atomic.Pointer[[]netip.Prefix]
+	webSocket, compression bool
+	logger                 hclog.Logger
 }
 
 // Listen binds the address.
@@ -57,7 +59,7 @@ func Listen(o Options) (*Listener, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w; check the address in broker.listeners", err)
 	}
-	l := &Listener{Listener: tcp, webSocket: o.WebSocket, logger: o.Logger}
+	l := &Listener{Listener: tcp, webSocket: o.WebSocket, compression: o.Compression, logger: o.Logger}
 	if l.logger == nil {
 		l.logger = hclog.NewNullLogger()
 	}
@@ -93,7 +95,9 @@ func (l *Listener) wrap(conn net.Conn) net.Conn {
 	if config := l.tls.Load(); config != nil {
 		conn = tls.Server(conn, config)
 	}
-	if l.webSocket {
+	if l.webSocket && l.compression {
+		conn = &webSocketConn{Conn: conn, compression: newCompression()}
+	} else if l.webSocket {
 		conn = &webSocketConn{Conn: conn}
 	}
 	return conn
@@ -141,6 +145,9 @@ func PeerName(conn net.Conn) string {
 // Abort closes the socket at once, ending any Read or Write. Close, which first
 // says goodbye on TLS and WebSocket, can block for seconds.
 func Abort(conn net.Conn) {
+	if socket, ok := conn.(*webSocketConn); ok {
+		socket.compression.stop()
+	}
 	conn = belowWebSocket(conn)
 	if secure, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		conn = secure.NetConn()

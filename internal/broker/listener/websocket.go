@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"holdfast/internal/mqtt/wsdeflate"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 	goodbyeTimeout  = time.Second
 )
 
-var acceptOptions = &websocket.AcceptOptions{
+var acceptOptions = websocket.AcceptOptions{
 	Subprotocols: []string{"mqtt", "mqttv3.1"}, // [MQTT-6.0.0-4]
 	// Pages of any origin may connect, as with other brokers: MQTT clients
 	// authenticate in CONNECT, not with the browser's cookies.
@@ -33,6 +35,9 @@ var acceptOptions = &websocket.AcceptOptions{
 // still leaves room to write a DISCONNECT.
 type webSocketConn struct {
 	net.Conn
+
+	// compression is nil unless the listener offers it.
+	compression *compression
 
 	upgrade    sync.Once
 	upgradeErr error
@@ -48,6 +53,9 @@ type webSocketConn struct {
 func (c *webSocketConn) Read(p []byte) (int, error) {
 	if c.upgrade.Do(c.handshake); c.upgradeErr != nil {
 		return 0, c.upgradeErr
+	}
+	if c.compression.agreed() {
+		return c.compression.Read(p)
 	}
 	c.reading.Lock()
 	defer c.reading.Unlock()
@@ -73,17 +81,24 @@ func (c *webSocketConn) Write(p []byte) (int, error) {
 	if c.upgrade.Do(c.handshake); c.upgradeErr != nil {
 		return 0, c.upgradeErr
 	}
+	if c.compression.agreed() {
+		return c.compression.writer.Load().Write(p)
+	}
 	return c.stream.Write(p)
 }
 
 // Close sends a close frame, without waiting for the peer's.
 func (c *webSocketConn) Close() error {
+	c.compression.stop()
 	if !c.upgraded.Load() {
 		return c.Conn.Close()
 	}
 	c.closing.Store(true)
 	_ = c.SetWriteDeadline(time.Now().Add(goodbyeTimeout))
-	_ = c.SetReadDeadline(time.Now())
+	_ = c.Conn.SetReadDeadline(time.Now())
+	if c.compression.agreed() {
+		<-c.compression.done
+	}
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	_ = c.stream.Close() // it closes the connection below, then reports the missing answer
@@ -107,7 +122,11 @@ func (c *webSocketConn) handshake() {
 		return
 	}
 	response := &upgradeResponse{conn: c.Conn, reader: reader, header: http.Header{}}
-	socket, err := websocket.Accept(response, request, acceptOptions)
+	options := acceptOptions
+	if c.compression != nil {
+		options.CompressionMode, response.conn = websocket.CompressionContextTakeover, watchedConn{c.Conn, &c.compression.cut}
+	}
+	socket, err := websocket.Accept(response, request, &options)
 	if err != nil {
 		response.body.WriteString("This port serves MQTT over WebSocket.\n")
 		_ = response.send()
@@ -117,6 +136,11 @@ func (c *webSocketConn) handshake() {
 	// A text frame ends the connection [MQTT-6.0.0-1].
 	c.stream = websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
 	c.arrived = reader
+	if writer := wsdeflate.NewWriter(c.Conn, wsdeflate.Server, response.header); writer != nil {
+		c.compression.writer.Store(writer)
+		_ = c.Conn.SetReadDeadline(time.Time{}) // the pipe has it too
+		go c.compression.inflate(c.stream)
+	}
 	c.upgraded.Store(true)
 }
 
