@@ -23,6 +23,9 @@ func (s *service) startBroker(cfg *config.Config) error {
 	}
 	s.dispatcher.Attach(s.broker)
 	s.routes.HandleBroker(s.broker)
+	s.routes.HandleDiagnosis(s.dispatcher.Tracer(), func(request api.ExplainRequest) (api.Explanation, error) {
+		return s.dispatcher.Explain(s.runtime.config.Load(), request)
+	})
 	s.parts.add(part{describe: s.describeBroker, prepare: s.prepareBroker, stop: s.broker.Shutdown})
 	return s.expose(s.broker)
 }

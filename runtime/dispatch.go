@@ -24,6 +24,10 @@ func (s *service) startDispatch(cfg *config.Config) error {
 		},
 		stop: background(s.dispatcher.Run),
 	})
+	s.parts.add(part{stop: func(context.Context) error {
+		s.dispatcher.Tracer().Close()
+		return nil
+	}})
 	s.routes.HandleDeadLetters(s.dispatcher.Letters())
 	return s.expose(s.dispatcher.Collector())
 }

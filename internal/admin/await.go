@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -15,6 +16,8 @@ const (
 	leastAttempt = 2 * time.Second
 	// A process that answers nothing for this long is frozen, not busy.
 	longestAttempt = 15 * time.Second
+	// haltGrace lets a session notice that its cause was mended just before the wait began.
+	haltGrace = 500 * time.Millisecond
 )
 
 // Status fetches the status.
@@ -33,6 +36,7 @@ func AwaitLevel(ctx context.Context, find func() *Client, level api.Level, timeo
 // it saw. It also waits for the process to start, so it asks find for a client each time.
 func Await(ctx context.Context, find func() *Client, goal string, whyNot func(api.Status) error, timeout time.Duration, progress io.Writer) (api.Status, error) {
 	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(2*time.Second)
+	var haltedSince time.Time
 	for {
 		status, err := find().Status(ctx, time.Until(deadline))
 		if err == nil {
@@ -40,6 +44,13 @@ func Await(ctx context.Context, find func() *Client, goal string, whyNot func(ap
 		}
 		if err == nil {
 			return status, nil
+		}
+		if _, halted := errors.AsType[haltedError](err); !halted {
+			haltedSince = time.Time{}
+		} else if haltedSince.IsZero() {
+			haltedSince = time.Now()
+		} else if time.Since(haltedSince) >= haltGrace {
+			return status, fmt.Errorf("%s will not be reached: %w", goal, err)
 		}
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			return status, fmt.Errorf("gave up waiting for %s: %w", goal, err)
@@ -52,12 +63,24 @@ func Await(ctx context.Context, find func() *Client, goal string, whyNot func(ap
 	}
 }
 
-// whyBelow names the first session that holds the level down.
+// haltedError is a session that waits for an operator, so that waiting for it is pointless.
+type haltedError struct{ session api.SessionStatus }
+
+func (e haltedError) Error() string {
+	return fmt.Sprintf("session %q is terminal (%s), and stays so until an operator acts", e.session.Name, e.session.Reason)
+}
+
+// whyBelow names a session that holds the level down, a terminal one if there is any.
 func whyBelow(level api.Level, status api.Status) error {
 	if status.Level.Rank() >= level.Rank() {
 		return nil
 	} else if status.Cluster != nil && status.Cluster.Leader == "" {
 		return fmt.Errorf("the level is %s, as the cluster has no leader", status.Level)
+	}
+	for _, session := range status.Sessions {
+		if session.State == "terminal" && session.Task == "" && session.Level.Rank() < level.Rank() {
+			return haltedError{session}
+		}
 	}
 	for _, session := range status.Sessions {
 		if session.Level.Rank() >= level.Rank() {

@@ -1,91 +1,107 @@
 package admin
 
 import (
-	"cmp"
+	"context"
+	"math"
 	"net/http"
+	"net/url"
 	"strconv"
-	"strings"
-	"time"
-	"unicode/utf8"
 
 	"holdfast/internal/api"
-	"holdfast/internal/api/clock"
-	"holdfast/internal/broker"
-	"holdfast/router"
 )
 
 const (
 	defaultBrokerRows = 100
-	maxBrokerRows     = 10_000
-	previewBytes      = 256
+	// MaxBrokerRows is the most clients or retained messages in one reply.
+	MaxBrokerRows = 10_000
 )
 
-// Broker lists what the local broker holds.
+// Broker is what the API needs of the local broker.
 type Broker interface {
-	Clients(limit int) (clients []broker.Client, total int)
-	Retained(filter string, limit int) (messages []router.Message, total int)
+	Clients(api.ClientQuery) api.ClientList
+	Client(api.ClientName) (api.ClientDetail, error)
+	ActOnClient(api.ClientAction, api.ClientRequest) (api.ClientResult, error)
+	ListRetained(api.RetainedQuery) (api.RetainedList, error)
+	GetRetained(topic string) (api.Message, error)
+	DeleteRetained(context.Context, api.RetainedDeletion) (api.RetainedDeleted, error)
 }
 
-// HandleBroker serves /api/v1/clients and /api/v1/retained.
+// HandleBroker serves /api/v1/clients and /api/v1/retained. Client IDs and topics
+// are never part of a path, where a browser or a proxy would tidy their dots and slashes.
 func (routes *Routes) HandleBroker(b Broker) {
-	routes.Handle("GET /api/v1/clients", JSON(func(r *http.Request) (api.ClientList, error) { return listClients(b, r) }))
-	routes.Handle("GET /api/v1/retained", JSON(func(r *http.Request) (api.RetainedList, error) { return listRetained(b, r) }))
-}
-
-func listClients(b Broker, r *http.Request) (api.ClientList, error) {
-	limit, err := brokerRowLimit(r)
-	if err != nil {
-		return api.ClientList{}, err
-	}
-	clients, total := b.Clients(limit)
-	list := api.ClientList{Total: total, Clients: make([]api.ClientEntry, len(clients))}
-	for i, c := range clients {
-		list.Clients[i] = api.ClientEntry{
-			ID: c.ID, Username: c.Username, Connected: c.Connected, Persistent: c.Persistent, Address: c.Address, Protocol: c.Protocol,
-			Subscriptions: c.Subscriptions, Queued: c.Queued, QueuedBytes: c.QueuedBytes, InFlight: c.InFlight,
-			LeftAt: timeUnlessZero(c.LeftUnixMs), ExpiresAt: timeUnlessZero(c.ExpiresUnixMs),
+	routes.Handle("GET /api/v1/clients", withQuery(func(values url.Values) (list api.ClientList, err error) {
+		query := api.ClientQuery{Search: values.Get("search")}
+		if query.Limit, err = number(values, "limit", defaultBrokerRows, 1, MaxBrokerRows); err != nil {
+			return list, err
 		}
-	}
-	return list, nil
-}
-
-func listRetained(b Broker, r *http.Request) (api.RetainedList, error) {
-	limit, err := brokerRowLimit(r)
-	if err != nil {
-		return api.RetainedList{}, err
-	}
-	filter := cmp.Or(r.URL.Query().Get("filter"), "#")
-	if err := router.ValidateFilter(filter); err != nil {
-		return api.RetainedList{}, api.Errorf(api.Invalid, "invalid filter %q: %v", filter, err)
-	}
-	_, filter = router.SplitShare(filter)
-	messages, total := b.Retained(filter, limit)
-	list := api.RetainedList{Total: total, Messages: make([]api.RetainedEntry, len(messages))}
-	for i, m := range messages {
-		entry := api.RetainedEntry{Topic: m.Topic, SizeBytes: len(m.Payload), QoS: m.QoS, ArrivedAt: timeUnlessZero(m.ArrivedUnixMs)}
-		if entry.Binary = !utf8.Valid(m.Payload); !entry.Binary {
-			entry.Preview = strings.ToValidUTF8(string(m.Payload[:min(len(m.Payload), previewBytes)]), "")
+		if query.Offset, err = number(values, "offset", 0, 0, math.MaxInt32); err != nil {
+			return list, err
 		}
-		list.Messages[i] = entry
+		return b.Clients(query), nil
+	}))
+	routes.Handle("GET /api/v1/clients/show", withQuery(func(values url.Values) (api.ClientDetail, error) {
+		name := api.ClientName{ID: values.Get("id")}
+		if values.Has("username") {
+			name.Username = new(values.Get("username"))
+		}
+		return b.Client(name)
+	}))
+	for _, action := range []api.ClientAction{api.ClientKick, api.ClientPurge, api.ClientDelete} {
+		routes.Handle("POST /api/v1/clients/"+string(action), withBody(func(_ context.Context, request api.ClientRequest) (api.ClientResult, error) {
+			if request.Before != 0 && action != api.ClientPurge {
+				return api.ClientResult{}, api.Errorf(api.Invalid, "only purge takes \"before\"")
+			}
+			return b.ActOnClient(action, request)
+		}))
 	}
-	return list, nil
+	routes.Handle("GET /api/v1/retained", withQuery(func(values url.Values) (list api.RetainedList, err error) {
+		query := api.RetainedQuery{Filter: values.Get("filter"), Search: values.Get("search"), After: values.Get("after")}
+		if query.Limit, err = number(values, "limit", defaultBrokerRows, 1, MaxBrokerRows); err != nil {
+			return list, err
+		}
+		return b.ListRetained(query)
+	}))
+	routes.Handle("GET /api/v1/retained/get", withQuery(func(values url.Values) (api.Message, error) { return b.GetRetained(values.Get("topic")) }))
+	routes.Handle("POST /api/v1/retained/delete", withBody(b.DeleteRetained))
 }
 
-func brokerRowLimit(r *http.Request) (int, error) {
-	text := r.URL.Query().Get("limit")
+func withBody[Request, Reply any](answer func(context.Context, Request) (Reply, error)) http.Handler {
+	return JSON(func(r *http.Request) (reply Reply, err error) {
+		request, err := Body[Request](r)
+		if err != nil {
+			return reply, err
+		}
+		return answer(r.Context(), request)
+	})
+}
+
+func withQuery[Reply any](answer func(url.Values) (Reply, error)) http.Handler {
+	return JSON(func(r *http.Request) (reply Reply, err error) {
+		values, err := queryOf(r)
+		if err != nil {
+			return reply, err
+		}
+		return answer(values)
+	})
+}
+
+// queryOf refuses what URL.Query would silently leave out.
+func queryOf(r *http.Request) (url.Values, error) {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, api.Errorf(api.Invalid, "%v: percent-encode the values, as in filter=a/%%2B/%%23", err)
+	}
+	return values, nil
+}
+
+func number(values url.Values, name string, fallback, least, most int) (int, error) {
+	text := values.Get(name)
 	if text == "" {
-		return defaultBrokerRows, nil
+		return fallback, nil
 	}
-	limit, err := strconv.Atoi(text)
-	if err != nil || limit < 1 || limit > maxBrokerRows {
-		return 0, api.Errorf(api.Invalid, "invalid limit %q: use 1 to %d", text, maxBrokerRows)
+	value, err := strconv.Atoi(text)
+	if err != nil || value < least || value > most {
+		return 0, api.Errorf(api.Invalid, "invalid %s %q: use %d to %d", name, text, least, most)
 	}
-	return limit, nil
-}
-
-func timeUnlessZero(unixMs int64) time.Time {
-	if unixMs == 0 {
-		return time.Time{}
-	}
-	return clock.Wall(unixMs).UTC()
+	return value, nil
 }

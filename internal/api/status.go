@@ -128,6 +128,18 @@ type RouteStatus struct {
 	Queued           int     `json:"queued"`
 	QueuedBytes      int64   `json:"queued_bytes"`
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	// Delivered, Parked, Refused and DroppedBy, which is by reason, count since start. A refused message is not among Messages.
+	Delivered uint64            `json:"delivered"`
+	Parked    uint64            `json:"parked"`
+	Refused   uint64            `json:"refused"`
+	DroppedBy map[string]uint64 `json:"dropped_by"`
+	// Refusing is set while the queue is full and turns messages away. Dropping has the reasons for which it is losing them.
+	Refusing bool     `json:"refusing"`
+	Dropping []string `json:"dropping"`
+	// These limit the queue of a route to a session.
+	MaxQueuedBytes    int64   `json:"max_queued_bytes,omitempty"`
+	Overflow          string  `json:"overflow,omitempty"`
+	MessageTTLSeconds float64 `json:"message_ttl_seconds,omitempty"`
 	// Excluded counts the messages that exclude left out, since start.
 	Excluded uint64 `json:"excluded"`
 	// RetainedPending is the number of topics whose latest retained value the destination has yet to confirm.

@@ -37,6 +37,7 @@ const (
 	droppedNotAuthorized
 	droppedWill
 	droppedByOperator
+	droppedRetainedDeleted
 	discardedAbsent
 	discardedSlowReader
 	discardedCleanSession
@@ -64,6 +65,7 @@ var losses = [lossKinds]struct{ label, warning string }{
 	droppedNotAuthorized:   {"not_authorized", "dropped queued messages that the ACL no longer lets their client read"},
 	droppedWill:            {"will_refused", "found no room for wills in a route, the log or the retained messages"},
 	droppedByOperator:      {"operator", ""},
+	droppedRetainedDeleted: {"retained_deleted", ""},
 	discardedAbsent:        {"qos0_client_absent", ""},
 	discardedSlowReader:    {"qos0_slow_reader", "discarded QoS 0 messages for clients that read too slowly: see max_queued_memory and max_memory"},
 	discardedCleanSession:  {"clean_session_ended", ""},

@@ -112,10 +112,22 @@ func (h *history) resize(c *clientHistory) {
 	}
 	h.bytes, c.size = h.bytes+size-c.size, size
 	for h.bytes > maxHistoryBytes {
-		oldest := h.order.Remove(h.order.Front()).(*clientHistory)
-		delete(h.byID, oldest.id)
-		h.bytes -= oldest.size
+		h.remove(h.order.Front())
 	}
+}
+
+func (h *history) forget(clientID string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if element := h.byID[clientID]; element != nil {
+		h.remove(element)
+	}
+}
+
+func (h *history) remove(element *list.Element) {
+	c := h.order.Remove(element).(*clientHistory)
+	delete(h.byID, c.id)
+	h.bytes -= c.size
 }
 
 // of returns a client's events, the latest first.

@@ -56,7 +56,8 @@ type session struct {
 	chargedBytes, subscriptionBytes, feedBytes int64
 	mostMarks                                  int
 
-	repeats repeats
+	endedByOperator bool
+	repeats         repeats
 
 	// Scratch space for subscriptionIndex.walk.
 	lastWalk    uint64
@@ -89,6 +90,9 @@ func (s *session) endsUnixMs(ttl time.Duration) int64 {
 }
 
 func (s *session) lossAtEnd() loss {
+	if s.endedByOperator {
+		return droppedByOperator
+	}
 	if s.persistent {
 		return droppedSessionEnded
 	}

@@ -99,21 +99,10 @@ func (b *Broker) traceForm(f *Form, m *router.Message) {
 	for i := range f.Deliveries {
 		if d := &f.Deliveries[i]; d.Fate.Queued() {
 			e := d.session.event(api.EventQueued)
-			e.Filter, e.Detail = d.SharedFilter(), d.session.holdUp()
+			e.Filter, e.Detail = d.SharedFilter(), d.session.holdUp(b.batch.nowUnixMs)
 			b.tracer.Emit(e, m)
 		}
 	}
-}
-
-// holdUp says why the session's queue does not move, if it does not.
-func (s *session) holdUp() string {
-	switch {
-	case s.conn == nil:
-		return "the client is absent"
-	case !s.conn.sender.window.hasRoom(s.conn.sender.cursor):
-		return "the client has not acknowledged what is in flight, so no more is sent"
-	}
-	return ""
 }
 
 // eachDenied yields the subscriptions that match a topic which their client may not read.

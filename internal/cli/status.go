@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -137,6 +139,25 @@ func printRoutes(w io.Writer, routes []api.RouteStatus) {
 		table.Row(name, route.From, route.To, strconv.FormatUint(route.Messages, 10), strconv.FormatUint(route.Dropped, 10), strconv.Itoa(route.Queued), oldest)
 	}
 	_ = table.Flush()
+	for _, route := range routes {
+		if note := routeNote(route); note != "" {
+			printNote(w, "Route "+route.Name, note)
+		}
+	}
+}
+
+func routeNote(route api.RouteStatus) string {
+	var notes, drops []string
+	if route.Refusing {
+		notes = append(notes, fmt.Sprintf("FULL at %s, and refusing messages (%d so far); see runbooks/backlog.md", Bytes(route.QueuedBytes), route.Refused))
+	}
+	for _, reason := range slices.Sorted(maps.Keys(route.DroppedBy)) {
+		drops = append(drops, fmt.Sprintf("%d %s", route.DroppedBy[reason], reason))
+	}
+	if len(drops) > 0 {
+		notes = append(notes, "dropped since the start: "+strings.Join(drops, ", "))
+	}
+	return strings.Join(notes, "; ")
 }
 
 func seconds(count float64) time.Duration {

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"holdfast/internal/api/clock"
 	"holdfast/outbox"
 )
 
@@ -28,11 +29,23 @@ var dropNames = [dropKinds]string{
 
 // routeCounts count since start. They outlive reloads.
 type routeCounts struct {
-	messages, delivered, parked, rejected atomic.Uint64
-	dropped                               [dropKinds]atomic.Uint64
+	messages, delivered, parked atomic.Uint64
+	rejected                    timedCount
+	dropped                     [dropKinds]timedCount
 
 	// inDoubt counts the exactly-once messages that may have been delivered twice.
 	inDoubt atomic.Uint64
+}
+
+// timedCount also knows when it last rose.
+type timedCount struct {
+	atomic.Uint64
+	lastUnixMs atomic.Int64
+}
+
+func (c *timedCount) Add(delta uint64) {
+	c.Uint64.Add(delta)
+	c.lastUnixMs.Store(clock.NowUnixMs())
 }
 
 func (c *routeCounts) droppedInAll() (sum uint64) {

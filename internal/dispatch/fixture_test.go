@@ -111,8 +111,7 @@ func (f *fixture) expectRoutes(want ...string) {
 func (f *fixture) expectRetained(want ...string) {
 	f.t.Helper()
 	var got []string
-	messages, _ := f.broker.Retained("#", 100)
-	for _, m := range messages {
+	for m := range f.log.RetainedSnapshot().All("#") {
 		got = append(got, m.Topic+"="+string(m.Payload))
 	}
 	slices.Sort(got)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"holdfast/internal/api"
+	"holdfast/internal/api/clock"
 	"holdfast/outbox"
 )
 
@@ -66,6 +67,7 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 		if r.lane != nil {
 			describeLane(&status, r.lane)
 		}
+		r.counts.describe(&status)
 		statuses = append(statuses, status)
 	}
 	outboxes := d.snapshot()
@@ -74,6 +76,7 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 			if !t.uses(lane) && lane.Len() > 0 {
 				status := api.RouteStatus{Name: lane.Route(), To: session, Removed: true}
 				describeLane(&status, lane)
+				d.counts.of(lane.Route()).describe(&status)
 				statuses = append(statuses, status)
 			}
 		}
@@ -83,7 +86,36 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 
 func describeLane(status *api.RouteStatus, lane *outbox.Lane) {
 	status.Queued, status.QueuedBytes = lane.Len(), lane.Bytes()
+	limits := lane.Limits()
+	status.MaxQueuedBytes, status.Overflow, status.MessageTTLSeconds = limits.MaxBytes, string(limits.Overflow), limits.MessageTTL.Seconds()
 	if oldest := lane.Oldest(); !oldest.IsZero() {
 		status.OldestAgeSeconds = max(0, time.Since(oldest).Round(time.Millisecond).Seconds())
+	}
+}
+
+// A route is dropping for this long after it last dropped, and refusing for at least this long after it last refused.
+const droppingSeconds, refusingSeconds = 60, 10
+
+// describe adds what has left the route, and whether it is losing messages now. It follows describeLane.
+func (c *routeCounts) describe(status *api.RouteStatus) {
+	nowUnixMs := clock.NowUnixMs()
+	ago := func(count *timedCount) float64 { return float64(nowUnixMs-count.lastUnixMs.Load()) / 1000 }
+	// A source that found the route full may not try again for long, so silence is no sign of room.
+	stillFull := func(count *timedCount) bool {
+		return count.Load() > 0 && status.MaxQueuedBytes > 0 && status.QueuedBytes > status.MaxQueuedBytes/2 && status.OldestAgeSeconds+1 >= ago(count)
+	}
+	status.Delivered, status.Parked, status.Refused = c.delivered.Load(), c.parked.Load(), c.rejected.Load()
+	status.Refusing = stillFull(&c.rejected) || status.Refused > 0 && status.Queued > 0 && ago(&c.rejected) < refusingSeconds
+	status.DroppedBy, status.Dropping = map[string]uint64{}, []string{}
+	for why := range dropKinds {
+		count := &c.dropped[why]
+		if count.Load() == 0 {
+			continue
+		}
+		status.DroppedBy[dropNames[why]] = count.Load()
+		// An echo, or a message that nobody wants, is no loss.
+		if why != dropLoop && why != dropNoSubscriber && (ago(count) < droppingSeconds || why == dropOverflow && stillFull(count)) {
+			status.Dropping = append(status.Dropping, dropNames[why])
+		}
 	}
 }
