@@ -41,6 +41,7 @@ func (l *loader) check(c *Config) {
 		l.checkRoute(c, itemKey("routes", i), &c.Routes[i])
 	}
 	l.checkArchive(c)
+	l.checkCluster(c)
 }
 
 // require reports a key that is missing or empty.

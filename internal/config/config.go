@@ -32,6 +32,8 @@ type Config struct {
 	Sessions    []Session   `key:"sessions"`
 	Routes      []Route     `key:"routes"`
 	Archive     Archive     `key:"archive"`
+	// Cluster is nil for a single node.
+	Cluster *Cluster `key:"cluster"`
 	// Undecided has the protections that an import could not carry over. It is empty in a config that loads.
 	Undecided []string `key:"undecided"`
 }

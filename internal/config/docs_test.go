@@ -46,7 +46,8 @@ func TestManualHasEveryKeyWithItsDefaultAndChoices(t *testing.T) {
 	rows := manualRows(readText(t, "../../docs/configuration.md"))
 	c := DefaultIn("/site/data")
 	c.Sessions, c.Routes = []Session{DefaultSession()}, []Route{DefaultRoute()}
-	c.Sessions[0].TLS = &TLS{}
+	c.Sessions[0].TLS, c.Cluster = &TLS{}, new(defaultCluster)
+	c.Cluster.Members = []Member{{}}
 	undescribed := maps.Clone(rows)
 	visitScalars("", schema, reflect.ValueOf(c).Elem(), func(key string, f *field, value reflect.Value) {
 		key = strings.Replace(strings.Replace(key, ".0.", ".", 1), "sessions.tls.", "tls.", 1)

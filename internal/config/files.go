@@ -78,6 +78,7 @@ func (l *loader) readFiles(c *Config) {
 	store := &c.Stores.ManagedSubscriptions
 	l.readTLS(storeKey+".tls", store.TLS)
 	l.readSecret(storeKey+".password", &store.Password, &store.PasswordFile)
+	l.readClusterSecret(c.Cluster)
 	if _, ok := l.readFile("broker.password_file", c.Broker.PasswordFile); ok {
 		_, err := access.Load(c.Broker.PasswordFile, "")
 		l.failEachLine("broker.password_file", err)

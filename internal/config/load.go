@@ -121,6 +121,7 @@ func (l *loader) build(content []byte) *Config {
 	l.decode("", schema, reflect.ValueOf(c).Elem())
 	c.DataDir = cmp.Or(c.DataDir, filepath.Join(l.dir, "data"))
 	c.deriveDefaults()
+	l.deriveCluster(c)
 	return c
 }
 

@@ -30,7 +30,7 @@ func compare(key string, f *field, fixed bool, a, b reflect.Value, report func(k
 			compare(joinKey(key, strconv.Itoa(i)), f, fixed, a.Index(i), b.Index(i), report)
 		}
 	case a.Kind() == reflect.Slice, a.Kind() == reflect.Pointer && a.IsNil() != b.IsNil():
-		if fixed {
+		if fixed || key == "cluster" {
 			report(key)
 		}
 	case a.Kind() == reflect.Pointer && a.IsNil():

@@ -1,0 +1,174 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"holdfast/durability"
+	"holdfast/internal/archive"
+	"holdfast/internal/cluster/port"
+	"holdfast/internal/cluster/raftlog"
+	"holdfast/internal/files/atomicfile"
+	"holdfast/internal/files/vfs"
+)
+
+// The names of a copy that is under way, beside the archive's own.
+const incomingSuffix, sendingSuffix = ".incoming", ".sending-"
+
+func (f files) incomingDir() vfs.OS { return vfs.OS(f.logDir.Path("incoming")) }
+
+// refill replaces the replica with another member's, while Raft does not run. Raft's own
+// files stay, and with them the vote: a replica only ever holds what was committed, so any
+// that reaches the snapshot's mark will do. Unless it is needed, it tries only the leader.
+func (n *Node) refill(store *raftlog.Store, needed bool) error {
+	if !needed {
+		n.waitFor(hclog.Info, "this member is too far behind to catch up, and takes a copy")
+		if leader, found := n.leadingPeer(); found {
+			return n.fetch(store, leader)
+		}
+		return nil
+	}
+	for !n.superseded.Load() {
+		var failures []error
+		for _, source := range n.sources(store.State()) {
+			err := n.fetch(store, source)
+			if err == nil {
+				return nil
+			}
+			failures = append(failures, err)
+		}
+		if len(failures) > 0 {
+			return errors.Join(failures...)
+		}
+		n.waitFor(hclog.Warn, "this member needs a copy of the log, and waits for another that has it; if all are lost, see `holdfast cluster recover`")
+		if !n.pause(n.probeInterval()) {
+			break
+		}
+	}
+	return errors.New("no copy was taken")
+}
+
+// sources are the peers whose copy would do. The leader comes first, since it keeps the entries that follow.
+func (n *Node) sources(state raftlog.State) []report {
+	sources := slices.DeleteFunc(n.reports(), func(r report) bool {
+		return !r.Running || r.ClusterID != state.ClusterID || r.Mark.Number < state.Snapshot.Mark.Number
+	})
+	if at := slices.IndexFunc(sources, func(r report) bool { return r.Leads }); at > 0 {
+		sources[0], sources[at] = sources[at], sources[0]
+	}
+	return sources
+}
+
+func (n *Node) fetch(store *raftlog.Store, source report) (err error) {
+	started := time.Now()
+	n.removeLeftovers()
+	defer func() {
+		if n.removeLeftovers(); err != nil {
+			err = fmt.Errorf("take a copy from %s: %w", source.NodeID, err)
+		}
+	}()
+	n.waitFor(hclog.Info, "taking a copy of the log from %s", source.NodeID)
+	stream, err := n.Dial(n.life, source.NodeID, copyKind)
+	if err != nil {
+		return err
+	}
+	defer n.abortWhenAway(stream, source.NodeID)()
+	offer, err := port.Receive[copyOffer](stream)
+	if err == nil {
+		err = n.makeRoom(store, offer.LogBytes)
+	}
+	if err == nil {
+		err = n.receiveFiles(stream)
+	}
+	if err != nil {
+		return err
+	}
+	copied, err := durability.Verify(string(n.incomingDir()))
+	if err != nil {
+		return err
+	}
+	_ = stream.SetDeadline(time.Now().Add(copyStallTimeout))
+	_ = port.Send(stream, copyVerdict{copied.Damage}) // the copy is as good without
+	if len(copied.Damage) > 0 || copied.Cluster != store.State().ClusterID {
+		return errors.New("it is damaged")
+	}
+	if err := n.install(store); err != nil {
+		return err
+	}
+	n.refills.Add(1)
+	n.Logger.Info("took a copy of the log", "from", source.NodeID, "messages", copied.Messages, "size_bytes", copied.Bytes,
+		"took", time.Since(started).Round(time.Millisecond))
+	return nil
+}
+
+// makeRoom gives up the old log early only if the disk cannot hold both, and could hold the new one.
+func (n *Node) makeRoom(store *raftlog.Store, bytes int64) error {
+	if err := os.MkdirAll(string(n.incomingDir()), 0o700); err != nil {
+		return err
+	}
+	free, total, err := n.logDir.Usage()
+	if needed := bytes + bytes/8; err != nil || total <= 0 || free > needed {
+		return nil //nolint:nilerr // without figures, the writes will tell
+	}
+	old, err := n.logDir.List()
+	for _, file := range old {
+		free += file.Bytes
+	}
+	if err != nil || free <= bytes {
+		return errors.Join(err, fmt.Errorf("the disk of %s has no room for its %d bytes; free some space", n.logDir, bytes))
+	}
+	return n.removeLog(store)
+}
+
+func (f files) removeLog(store *raftlog.Store) error {
+	if err := store.SetReplica(raftlog.Partial); err != nil {
+		return err
+	}
+	old, err := f.logDir.List()
+	for _, file := range old {
+		if durability.OwnsFile(file.Name) {
+			err = errors.Join(err, f.logDir.Remove(file.Name))
+		}
+	}
+	return err
+}
+
+// install can be cut short at any point: the replica is then Partial, and is fetched again.
+func (f files) install(store *raftlog.Store) error {
+	if err := f.removeLog(store); err != nil {
+		return err
+	}
+	copied, err := f.incomingDir().List()
+	for _, file := range copied {
+		err = errors.Join(err, os.Rename(f.incomingDir().Path(file.Name), f.logDir.Path(file.Name)))
+	}
+	if f.archive != nil && exists(f.archive.path+incomingSuffix) {
+		err = errors.Join(err, archive.Replace(f.archive.path, f.archive.path+incomingSuffix), atomicfile.SyncDir(filepath.Dir(f.archive.path)))
+	}
+	if err = errors.Join(err, f.logDir.Sync(), atomicfile.SyncDir(filepath.Dir(string(f.logDir)))); err != nil {
+		return err
+	}
+	return store.SetReplica(raftlog.Sound)
+}
+
+// removeLeftovers frees the space of copies that were cut short. What stays is overwritten or tried again.
+func (f files) removeLeftovers() {
+	_ = os.RemoveAll(string(f.incomingDir()))
+	if f.archive == nil {
+		return
+	}
+	folder := vfs.OS(filepath.Dir(f.archive.path))
+	neighbours, _ := folder.List()
+	for _, file := range neighbours {
+		if suffix, ok := strings.CutPrefix(file.Name, filepath.Base(f.archive.path)); ok && (suffix == incomingSuffix || strings.HasPrefix(suffix, sendingSuffix)) {
+			_ = folder.Remove(file.Name)
+		}
+	}
+}
