@@ -9,6 +9,9 @@ import (
 )
 
 func (s *service) startDispatch(cfg *config.Config) error {
+	if err := dispatch.CheckLog(s.log); err != nil {
+		return err
+	}
 	options := dispatch.Options{Log: s.log, NodeID: s.identity, Config: cfg, Logger: s.logger.Named("outbox")}
 	if s.archive != nil {
 		options.Archive = s.archive

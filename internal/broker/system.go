@@ -11,8 +11,8 @@ import (
 	"holdfast/router"
 )
 
-// PublishSystem publishes a retained QoS 0 message that passes no gate and stays
-// out of the log. An empty payload clears the topic. Call it outside a Batch.
+// PublishSystem publishes a retained QoS 0 message whose value stays out of the
+// log. An empty payload clears the topic. Call it outside a Batch.
 func (b *Broker) PublishSystem(topic string, payload []byte) {
 	batch := b.Begin()
 	b.publishSystem(batch, topic, payload)
@@ -26,7 +26,9 @@ func (b *Broker) publishSystem(batch *Batch, topic string, payload []byte) {
 	} else {
 		b.retained.system.Set(topic, m)
 	}
-	_, _ = batch.publish(Publisher{}, m, false) // QoS 0 needs no room
+	if _, err := batch.enter(Publisher{System: true}, *m); err != nil {
+		_, _ = batch.publish(Publisher{}, m, false) // QoS 0 needs no room
+	}
 }
 
 const statisticsPrefix = "$SYS/broker/"

@@ -34,6 +34,12 @@ func (d *Dispatcher) apply(b *broker.Batch, p *plan) error {
 			counts.parked.Add(1)
 		}
 	}
+	if p.message.Retain {
+		keepRetained(b.Tx(), p)
+	}
+	for _, r := range p.excluded {
+		r.counts.excluded.Add(1)
+	}
 	for _, dropped := range p.drops {
 		dropped.route.count(dropped.why)
 	}
@@ -46,14 +52,29 @@ func (d *Dispatcher) apply(b *broker.Batch, p *plan) error {
 	return nil
 }
 
-// reserve takes the room that the plan needs in the log. QoS 0 goes on unarchived if there is none.
+// reserve takes the room that the plan needs in the log. If there is none,
+// QoS 0 goes on unarchived, and from memory unless it can wait.
 func reserve(tx *durability.Tx, p *plan) error {
 	err := tx.Reserve(p.logBytes(tx))
-	if err != nil && p.feed.Queue != nil && p.forms[0].message.QoS == 0 && errors.Is(err, durability.ErrFull) {
-		p.feed = durability.Target{}
-		return tx.Reserve(p.logBytes(tx))
+	if err == nil || len(p.forms) == 0 || !errors.Is(err, durability.ErrFull) {
+		return err
 	}
-	return err
+	if p.forms[0].message.QoS == 0 {
+		p.feed = durability.Target{}
+	}
+	if p.message.QoS == 0 && !p.mayWait {
+		p.feed = durability.Target{}
+		for i := range p.forms {
+			f := &p.forms[i]
+			if p.message.Retain {
+				f.deferred = append(f.deferred, f.queued...)
+			} else {
+				f.unlogged = append(f.unlogged, f.queued...)
+			}
+			f.queued = f.queued[:0]
+		}
+	}
+	return tx.Reserve(p.logBytes(tx))
 }
 
 func applyForm(b *broker.Batch, p *plan, i int) (err error) {
@@ -72,7 +93,9 @@ func applyForm(b *broker.Batch, p *plan, i int) (err error) {
 		f.via.counts.delivered.Add(1)
 	}
 	for _, r := range f.queued {
-		r.counts.messages.Add(1)
+		if r.counts.messages.Add(1); f.message.Retain {
+			f.indexes = append(f.indexes, r.lane.End()-1)
+		}
 		r.lane.Trim(b.Tx())
 	}
 	for _, r := range f.unlogged {

@@ -29,9 +29,9 @@ var dropNames = [dropKinds]string{
 
 // routeCounts count since start. They outlive reloads.
 type routeCounts struct {
-	messages, delivered, parked atomic.Uint64
-	rejected                    timedCount
-	dropped                     [dropKinds]timedCount
+	messages, delivered, parked, excluded atomic.Uint64
+	rejected                              timedCount
+	dropped                               [dropKinds]timedCount
 
 	// inDoubt counts the exactly-once messages that may have been delivered twice.
 	inDoubt atomic.Uint64
@@ -90,6 +90,8 @@ func (c *counters) observe(route string, fate outbox.Fate, messages int) {
 	switch fate {
 	case outbox.Delivered:
 		counts.delivered.Add(uint64(messages))
+	case outbox.Requeued:
+		counts.messages.Add(uint64(messages))
 	case outbox.Parked:
 		counts.parked.Add(uint64(messages))
 	case outbox.InDoubt:

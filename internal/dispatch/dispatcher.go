@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"holdfast/durability"
 	"holdfast/internal/broker"
@@ -62,10 +63,17 @@ type Dispatcher struct {
 	// published is the table, for readers that do not hold the log's lock.
 	published atomic.Pointer[table]
 
+	// sinceUnixMs is when the log began to keep the state of its sources, or 0 if it always has.
+	sinceUnixMs int64
+	// syncing lets one syncStored run at a time. It is taken before the broker's lock.
+	syncing sync.Mutex
+	syncLog rate.Sometimes
+
 	// Guarded by the log's lock.
 	table *table
 	// blocked has the sessions whose last delivery found no room.
 	blocked map[string]refusedDelivery
+	sources map[string]*Source
 	// plan is empty between messages. It and resolved are kept only for their capacity.
 	plan     plan
 	resolved []*route
@@ -83,10 +91,13 @@ func New(options Options) *Dispatcher {
 	d := &Dispatcher{
 		log: options.Log, archive: options.Archive, logger: options.Logger, tracer: trace.New(),
 		guard:    router.NewLoopGuard(options.NodeID),
-		letters:  outbox.OpenDeadLetters(options.Log, options.Logger),
+		sources:  map[string]*Source{},
+		syncLog:  rate.Sometimes{Interval: time.Minute},
 		blocked:  map[string]refusedDelivery{},
 		outboxes: map[string]*outbox.Outbox{},
 	}
+	d.openSources(options.Config)
+	d.letters = outbox.OpenDeadLetters(options.Log, options.Logger)
 	for _, session := range outbox.Sessions(d.log) {
 		d.Outbox(session)
 	}
@@ -96,7 +107,12 @@ func New(options Options) *Dispatcher {
 }
 
 // Attach names the broker, which is built after its Gate.
-func (d *Dispatcher) Attach(b *broker.Broker) { d.broker = b }
+func (d *Dispatcher) Attach(b *broker.Broker) {
+	d.syncing.Lock()
+	d.broker = b
+	d.syncing.Unlock()
+	d.syncStored()
+}
 
 // Tracer reports on the routes and the outboxes. The broker shares it.
 func (d *Dispatcher) Tracer() *trace.Tracer { return d.tracer }
@@ -153,11 +169,13 @@ func (d *Dispatcher) Reconfigure(c *config.Config) {
 	}
 	d.letters.SetBudgets(outbox.Budgets{MaxBytes: c.DeadLetters.MaxBytes, MaxUnmatchedBytes: c.DeadLetters.MaxUnmatchedBytes})
 
+	defer d.syncStored()
 	tx := d.log.Begin()
 	defer tx.Commit()
 	d.table = newTable(tx, c, destinations, &d.counts)
 	d.published.Store(d.table)
 	clear(d.blocked)
+	d.pruneMarks(tx)
 	for _, box := range d.snapshot() {
 		for _, lane := range box.Lanes() {
 			if !d.table.uses(lane) {
@@ -192,6 +210,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 }
 
 func (d *Dispatcher) sweep(now time.Time) {
+	d.syncStored()
 	for session, box := range d.snapshot() {
 		if err := box.Expire(now); err != nil {
 			d.logger.Error("cannot expire queued messages", "session", session, "error", err)

@@ -24,6 +24,13 @@ type Inbound struct {
 	Unmatched bool
 	// Resent is the DUP flag.
 	Resent bool
+	// PacketID is set at QoS 2. Partial means that the next Inbound is the same delivery.
+	PacketID uint16
+	Partial  bool
+	// Fetched is set for a retained value that came while the session was asking for them.
+	Fetched bool
+	// MayWait makes QoS 0 that finds no room a refusal like any other, and not a drop.
+	MayWait bool
 }
 
 // Receipt says what may be acknowledged, and when.
@@ -34,6 +41,8 @@ type Receipt struct {
 	Refusal error
 	// Position covers all that the accepted messages caused.
 	Position durability.Position
+	// MustSync means that Position has to be synced, whatever ack_after says.
+	MustSync bool
 
 	lanes []laneEnd
 }
@@ -70,8 +79,9 @@ func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, 
 	nowUnixMs := clock.NowUnixMs()
 	b := d.broker.Begin()
 	delete(d.blocked, session)
+	source := d.source(b.Tx(), session)
 	for i := range batch {
-		if err = d.deliverOne(b, session, &batch[i], nowUnixMs, &receipt); err != nil {
+		if err = d.deliverOne(b, source, &batch[i], nowUnixMs, &receipt); err != nil {
 			break
 		}
 		receipt.Accepted++
@@ -79,15 +89,22 @@ func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, 
 	if wantsRoom(err) {
 		receipt.Refusal, err = err, nil
 	}
-	receipt.Position = b.Commit()
+	if receipt.Position = b.Commit(); receipt.MustSync {
+		receipt.Position = d.log.End() // a repeat logs nothing, but the first may not be synced yet
+	}
 	return receipt, err
 }
 
-func (d *Dispatcher) deliverOne(b *broker.Batch, session string, in *Inbound, nowUnixMs int64, receipt *Receipt) error {
+func (d *Dispatcher) deliverOne(b *broker.Batch, source *Source, in *Inbound, nowUnixMs int64, receipt *Receipt) error {
+	if in.PacketID != 0 && source.received.isRepeat(in) {
+		receipt.MustSync = true
+		return nil
+	}
+	session := source.name
 	p := d.planner(b)
 	defer p.reset()
 	p.source, p.session, p.routes, p.parkAs = fromUpstream, session, d.resolve(b.Tx(), in.Routes), in.Park
-	p.publisher.Resent, p.message = in.Resent, in.Message
+	p.publisher.Resent, p.message, p.fetched, p.mayWait = in.Resent, in.Message, in.Fetched, in.MayWait
 	if in.Unmatched {
 		p.parkAs = outbox.ReasonUnmatched
 	}
@@ -104,13 +121,15 @@ func (d *Dispatcher) deliverOne(b *broker.Batch, session string, in *Inbound, no
 	}
 	switch {
 	case err == nil:
+		source.noteApplied(b.Tx(), in, p.plan)
+		receipt.MustSync = receipt.MustSync || p.mustSync
 		for i := range p.forms {
 			for _, r := range p.forms[i].queued {
 				receipt.touch(r.lane)
 			}
 		}
 	case !wantsRoom(err):
-	case p.message.QoS == 0: // it will not be sent again
+	case p.message.QoS == 0 && !p.mayWait: // it will not be sent again
 		for _, h := range p.hops {
 			h.route.count(dropOverflow)
 		}
@@ -119,6 +138,16 @@ func (d *Dispatcher) deliverOne(b *broker.Batch, session string, in *Inbound, no
 		d.block(session, err, p.plan, b.Tx())
 	}
 	return err
+}
+
+// noteApplied records what the source has to remember of a delivery, in the commit of its effects.
+func (s *Source) noteApplied(tx *durability.Tx, in *Inbound, p *plan) {
+	if p.message.Retain {
+		s.noteLatest(tx, &p.message, p.mayBeParked())
+	}
+	if p.mustSync && !in.Partial {
+		s.noteReceived(tx, in, p.routes)
+	}
 }
 
 // resolve returns a slice that is valid until the next call.

@@ -10,7 +10,7 @@ import (
 
 // Enter routes a local client's message. It reports as heard one that only a route takes.
 func (d *Dispatcher) Enter(b *broker.Batch, from broker.Publisher, m *router.Message) (heard bool, err error) {
-	if match := d.table.match(m.Topic); len(match.routes) == 0 && !match.mayReturn && len(m.Properties) == 0 && d.archive == nil {
+	if match := d.table.match(m.Topic); len(match.routes) == 0 && (from.System || !match.mayReturn && len(m.Properties) == 0 && d.archive == nil) {
 		return d.enterUnrouted(b, from, m)
 	}
 	p := d.planner(b)
@@ -23,8 +23,11 @@ func (d *Dispatcher) Enter(b *broker.Batch, from broker.Publisher, m *router.Mes
 	} else if len(p.forms) == 0 {
 		return false, nil
 	}
+	if p.mustSync {
+		b.RequireSync()
+	}
 	f := &p.forms[0]
-	routed := len(f.queued)+len(f.unlogged) > 0 || len(p.drops) > 0 && p.guarded == notDropped
+	routed := len(f.queued)+len(f.unlogged)+len(f.deferred) > 0 || len(p.drops) > 0 && p.guarded == notDropped
 	return routed || p.local.Forms[f.local].Heard(), nil
 }
 
@@ -34,7 +37,7 @@ func (d *Dispatcher) enterUnrouted(b *broker.Batch, from broker.Publisher, m *ro
 	i := b.Plan(local, from, m)
 	f := &local.Forms[i]
 	if err = f.Refusal; err == nil {
-		if heard = f.Heard(); d.tracer.On() {
+		if heard = f.Heard(); d.tracer.On() && !from.System {
 			d.traceUnrouted(from, f, m)
 		}
 		err = b.Apply(f, m, nil)
@@ -49,6 +52,6 @@ func (d *Dispatcher) refusePublish(b *broker.Batch, p *plan, refusal error) {
 		full.route.counts.rejected.Add(1)
 	} else if p.message.QoS == 0 && len(p.forms) > 0 {
 		p.refusal, p.feed, p.forms[0].local = nil, durability.Target{}, notPublished
-		_ = d.apply(b, p) // it needs no room now
+		_ = d.apply(b, p) // it can do without room now
 	}
 }

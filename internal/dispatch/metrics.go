@@ -12,9 +12,10 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	messagesDesc    = describe("route_messages_total", "Messages that took the route, whatever became of them.", "route")
-	deliveredDesc   = describe("route_delivered_total", "Messages that reached a local subscriber or the destination session.", "route")
+	deliveredDesc   = describe("route_delivered_total", "Messages that reached a local subscriber, the retained store or the destination session.", "route")
 	parkedDesc      = describe("route_parked_total", "Messages that became dead letters.", "route")
 	rejectedDesc    = describe("route_rejected_total", "Messages refused to their source because the route's queue was full.", "route")
+	excludedDesc    = describe("route_excluded_total", "Messages that matched the route's filter and its exclude.", "route")
 	droppedDesc     = describe("route_dropped_total", "Messages discarded by a stated rule.", "route", "reason")
 	inDoubtDesc     = describe("route_in_doubt_total", "Messages of an exactly_once route that may have been delivered twice.", "route")
 	queuedDesc      = describe("route_queued_messages", "Messages in the route's queue, those in flight included.", "route")
@@ -38,7 +39,7 @@ type collector struct{ dispatcher *Dispatcher }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		messagesDesc, deliveredDesc, parkedDesc, rejectedDesc, droppedDesc, queuedDesc, queuedBytesDesc, queueLimitDesc, oldestDesc,
+		messagesDesc, deliveredDesc, parkedDesc, rejectedDesc, excludedDesc, droppedDesc, queuedDesc, queuedBytesDesc, queueLimitDesc, oldestDesc,
 		inDoubtDesc, loopsDesc, lettersDesc, letterBytesDesc, letterLimitDesc, unmatchedDesc, unmatchedBytesDesc, evictedDesc,
 	} {
 		out <- desc
@@ -60,6 +61,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		counter(deliveredDesc, counts.delivered.Load(), name)
 		counter(parkedDesc, counts.parked.Load(), name)
 		counter(rejectedDesc, counts.rejected.Load(), name)
+		counter(excludedDesc, counts.excluded.Load(), name)
 		for why := notDropped + 1; why < dropKinds; why++ {
 			counter(droppedDesc, counts.dropped[why].Load(), name, dropNames[why])
 		}

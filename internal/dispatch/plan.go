@@ -31,6 +31,10 @@ type arrival struct {
 	parkAs string
 	// skipOnward names a route to local past which the message has already taken the routes from local.
 	skipOnward string
+	// fetched is set for a retained value that the upstream had stored, and sends because we asked.
+	fetched bool
+	// mayWait is set for a QoS 0 delivery that its session offers again if it is refused.
+	mayWait bool
 }
 
 // plan is what will become of one message. It is valid until its Batch changes
@@ -51,6 +55,10 @@ type plan struct {
 	feed    durability.Target
 	letters []outbox.Letter
 	drops   []droppedOn
+	// excluded are the routes whose exclude leaves the message out.
+	excluded []*route
+	// mustSync is set if an exactly_once route takes the message.
+	mustSync bool
 	// guarded is the loop guard's first verdict against the message, on a route or not.
 	guarded drop
 	// letterLogBytes is the room that the letters need in the log.
@@ -76,11 +84,15 @@ type form struct {
 	marked router.Properties
 	// local is an index into plan.local.Forms, or notPublished.
 	local int
-	// via is the route that brings the form to local subscribers, if any hear it.
+	// via is the route that brings the form to local subscribers, if any hear it or it is retained.
 	via *route
 	// queued routes store the form, each at the same index of targets. Unlogged ones pass it on from memory.
 	queued, unlogged []*route
 	targets          []durability.Target
+	// For a retained message only: indexes are its places in the queued routes, once it is applied. The
+	// deferred routes send it later unless a newer one comes, and so do the overflowed ones, which count it as dropped.
+	indexes              []uint64
+	deferred, overflowed []*route
 }
 
 const notPublished = -1
@@ -103,6 +115,7 @@ func (p *plan) reset() {
 	p.arrival, p.message, p.refusal = arrival{}, router.Message{}, nil
 	p.hops, p.forms, p.letters, p.drops = p.hops[:0], p.forms[:0], p.letters[:0], p.drops[:0]
 	p.feed, p.guarded, p.letterLogBytes = durability.Target{}, notDropped, 0
+	p.excluded, p.mustSync = p.excluded[:0], false
 }
 
 // newForm adds the message as it arrived. The result is valid until the next call.
@@ -111,6 +124,7 @@ func (p *plan) newForm() *form {
 	f := &p.forms[len(p.forms)-1]
 	f.message, f.local, f.via = p.message, notPublished, nil
 	f.queued, f.unlogged, f.targets = f.queued[:0], f.unlogged[:0], f.targets[:0]
+	f.indexes, f.deferred, f.overflowed = f.indexes[:0], f.deferred[:0], f.overflowed[:0]
 	return f
 }
 
@@ -125,6 +139,16 @@ func (p *plan) unchangedForm() *form {
 }
 
 func (p *plan) drop(r *route, why drop) { p.drops = append(p.drops, droppedOn{r, why}) }
+
+// takes reports whether a route takes a topic that its filter matches, and notes it if not.
+func (p *plan) takes(r *route, topic string) bool {
+	if r.Exclude.Match(topic) {
+		p.excluded = append(p.excluded, r)
+		return false
+	}
+	p.mustSync = p.mustSync || r.ExactlyOnce
+	return true
+}
 
 // park adds a dead letter. The result is valid until the next call.
 func (p *plan) park(r router.Route, reason, detail string) *outbox.Letter {

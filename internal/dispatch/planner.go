@@ -54,7 +54,9 @@ func (p *planner) planParking() {
 		p.park(router.Route{From: p.session}, p.parkAs, "")
 	default:
 		for _, r := range p.routes {
-			p.park(r.Route, p.parkAs, "for the filter "+r.Filter)
+			if p.takes(r, p.message.Topic) {
+				p.park(r.Route, p.parkAs, "for the filter "+r.Filter)
+			}
 		}
 	}
 }
@@ -105,6 +107,9 @@ func (p *planner) planHops() error {
 
 func (p *planner) passLoopGuard() {
 	for _, r := range p.routes {
+		if !p.takes(r, p.message.Topic) {
+			continue
+		}
 		topic := r.Rewrite(p.message.Topic)
 		why := p.checkLoop(topic)
 		if why == notDropped {
@@ -135,7 +140,7 @@ func (p *planner) checkLoop(nextTopic string) drop {
 // stamp archives the message under the topic that local subscribers will see,
 // if any do. A dead letter was archived when it first came.
 func (p *planner) stamp() {
-	if p.archive == nil || p.source == fromRedrive {
+	if p.archive == nil || p.source == fromRedrive || p.publisher.System {
 		return
 	}
 	arrivedAs := p.message.Topic
@@ -166,7 +171,7 @@ func (p *planner) planToLocal(h hop) error {
 			"delete the letter, or turn that setting off and redrive again")
 	}
 	match := p.table.match(h.topic)
-	f := p.localForm(h.topic, min(p.message.QoS, r.QoS), match.mayReturn || p.table.destinations[p.session].marks)
+	f := p.localForm(h.topic, r.DeliveryQoS(p.message.QoS), match.mayReturn || p.table.destinations[p.session].marks)
 	published := &p.local.Forms[f.local]
 	heard := published.Heard()
 	switch {
@@ -177,9 +182,12 @@ func (p *planner) planToLocal(h hop) error {
 		return published.Refusal
 	case heard:
 		f.via = r
-	case r.ParkUnheard && p.source == fromUpstream:
-		// The retained value is set now. A redrive must not put it back over a newer one.
-		p.park(r.Route, outbox.ReasonNoSubscriber, "").Message.Retain = false
+	case r.ParkUnheard && p.source == fromUpstream && !p.fetched:
+		// The retained value is set now, so a redrive is only for the subscribers.
+		letter := p.park(r.Route, outbox.ReasonNoSubscriber, "")
+		letter.WasRetained, letter.Message.Retain = letter.Message.Retain, false
+	case f.message.Retain: // it is there for whoever subscribes later
+		f.via = r
 	default:
 		p.drop(r, dropNoSubscriber)
 	}
@@ -209,7 +217,7 @@ func (p *planner) localForm(topic string, qos byte, mark bool) *form {
 // planOnward gives a local form to the routes from local that match it.
 func (p *planner) planOnward(f *form, routes []*route) error {
 	for _, r := range routes {
-		if r.To != p.session {
+		if r.To != p.session && p.takes(r, f.message.Topic) {
 			if err := p.planQueue(f, r); err != nil {
 				return err
 			}
@@ -236,19 +244,28 @@ func (p *planner) planToSession(h hop) error {
 
 // planQueue gives a form to a route to a session, within the route's limits.
 func (p *planner) planQueue(f *form, r *route) error {
-	if min(f.message.QoS, r.QoS) == 0 {
+	limits, bytes := r.lane.Limits(), f.message.Size()
+	switch {
+	case r.DeliveryQoS(f.message.QoS) > 0:
+	case !f.message.Retain:
 		f.unlogged = append(f.unlogged, r)
 		return nil
+	case !r.lane.KeepsUp(bytes + p.plannedBytes(r, f)):
+		f.deferred = append(f.deferred, r)
+		return nil
 	}
-	limits, bytes := r.lane.Limits(), f.message.Size()
+	// Nobody can be told to send these again, so the other routes and the subscribers must not go without.
+	unrefusable := p.message.QoS == 0 && !p.mayWait
 	if limits.MaxBytes > 0 && limits.Overflow != outbox.DropOldest {
 		bytes += p.plannedBytes(r, f)
 	}
 	switch {
 	case r.lane.Admits(bytes):
 		f.queued, f.targets = append(f.queued, r), append(f.targets, r.target)
-	case limits.Overflow == outbox.DropOldest, limits.Overflow == outbox.DropNewest:
-		p.drop(r, dropOverflow)
+	case limits.Overflow == outbox.DropOldest, limits.Overflow == outbox.DropNewest, unrefusable:
+		if p.drop(r, dropOverflow); f.message.Retain {
+			f.overflowed = append(f.overflowed, r)
+		}
 	case p.source == fromUpstream && int64(bytes) > limits.MaxBytes:
 		// It would never fit, and would hold up its session for ever.
 		detail := fmt.Sprintf("%d bytes, and max_queued_bytes is %d", bytes, limits.MaxBytes)

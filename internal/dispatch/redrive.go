@@ -39,11 +39,14 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) 
 		return fmt.Errorf("no route from %s matches its topic: add one, or name one with --via", letter.Route.From)
 	}
 	for i := range routes {
-		routes[i].QoS = max(routes[i].QoS, 1)
+		routes[i].QoS, routes[i].Exclude = max(routes[i].QoS, 1), router.FilterList{}
 	}
 	p := d.planner(b)
 	defer p.reset()
 	p.source, p.session, p.routes, p.message = fromRedrive, letter.Route.From, d.resolve(b.Tx(), routes), letter.Message
+	if d.isSuperseded(b, letter, p.routes) {
+		return errSuperseded
+	}
 	// message_ttl starts again, and QoS 0 could be dropped after the letter is gone.
 	p.message.ArrivedUnixMs, p.message.QoS = nowUnixMs, max(p.message.QoS, 1)
 	if letter.Reason == outbox.ReasonNoSubscriber {
@@ -55,6 +58,9 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) 
 	p.planMessage()
 	if err := d.apply(b, p.plan); err != nil {
 		return err
+	}
+	if letter.Message.Retain && letter.Route.From != router.Local {
+		d.source(b.Tx(), letter.Route.From).noteLatest(b.Tx(), &letter.Message, true)
 	}
 	d.letters.Remove(b.Tx(), letter.ID)
 	return nil
@@ -68,7 +74,7 @@ func (t *table) redriveRoutes(letter *outbox.Letter, request api.RedriveRequest)
 		}
 	case request.CurrentRoutes || letter.Route.To == "":
 		for _, r := range t.routes {
-			if r.From == letter.Route.From && router.Match(r.Filter, letter.Message.Topic) {
+			if r.From == letter.Route.From && router.Match(r.Filter, letter.Message.Topic) && !r.Exclude.Match(letter.Message.Topic) {
 				routes = append(routes, r.Route)
 			}
 		}

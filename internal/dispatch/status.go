@@ -62,7 +62,7 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 		status := api.RouteStatus{
 			Name: r.Name, From: r.From, To: r.To, Filter: r.Filter,
 			Messages: r.counts.messages.Load(), Dropped: r.counts.droppedInAll(),
-			InDoubt: r.counts.inDoubt.Load(),
+			InDoubt: r.counts.inDoubt.Load(), Excluded: r.counts.excluded.Load(),
 		}
 		if r.lane != nil {
 			describeLane(&status, r.lane)
@@ -73,7 +73,7 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 	outboxes := d.snapshot()
 	for _, session := range slices.Sorted(maps.Keys(outboxes)) {
 		for _, lane := range outboxes[session].Lanes() {
-			if !t.uses(lane) && lane.Len() > 0 {
+			if !t.uses(lane) && lane.Len()+lane.Owed() > 0 {
 				status := api.RouteStatus{Name: lane.Route(), To: session, Removed: true}
 				describeLane(&status, lane)
 				d.counts.of(lane.Route()).describe(&status)
@@ -85,7 +85,7 @@ func (d *Dispatcher) routeStatuses(t *table) []api.RouteStatus {
 }
 
 func describeLane(status *api.RouteStatus, lane *outbox.Lane) {
-	status.Queued, status.QueuedBytes = lane.Len(), lane.Bytes()
+	status.Queued, status.QueuedBytes, status.RetainedPending = lane.Len(), lane.Bytes(), lane.Owed()
 	limits := lane.Limits()
 	status.MaxQueuedBytes, status.Overflow, status.MessageTTLSeconds = limits.MaxBytes, string(limits.Overflow), limits.MessageTTL.Seconds()
 	if oldest := lane.Oldest(); !oldest.IsZero() {

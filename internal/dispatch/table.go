@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 
 	"holdfast/durability"
 	"holdfast/internal/config"
@@ -23,6 +22,8 @@ type route struct {
 	target durability.Target
 	// order is the place in the config.
 	order int
+	// syncMark is set for a route that sends the values stored before it.
+	syncMark string
 }
 
 type destination struct {
@@ -36,11 +37,13 @@ type table struct {
 	maxHops            int
 	validateUTF8       bool
 	validateProperties bool
-	routes             []*route
-	byName             map[string]*route
-	lanes              map[*outbox.Lane]bool
-	destinations       map[string]destination
-	counts             *counters
+	// retainedLasts is set if the retained store lasts as long as the dead letters.
+	retainedLasts bool
+	routes        []*route
+	byName        map[string]*route
+	lanes         map[*outbox.Lane]bool
+	destinations  map[string]destination
+	counts        *counters
 
 	local topictree.Filters[*localMatch]
 	// Publishers repeat their topics, so the last match is kept.
@@ -62,6 +65,7 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 		maxHops: c.MaxHops, validateUTF8: c.Broker.UTF8Validation, validateProperties: c.Broker.ValidateProperties,
 		destinations: destinations, counts: counts,
 		byName: map[string]*route{}, lanes: map[*outbox.Lane]bool{},
+		retainedLasts: c.Durability.Persist.Retained == config.PersistFile || !c.Durability.Enabled,
 	}
 	t.gather = func(found *localMatch) bool {
 		t.lastMatch.routes = append(t.lastMatch.routes, found.routes...)
@@ -70,7 +74,7 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 	}
 	for i, configured := range c.Routes {
 		r := t.prepare(tx, configured.Router())
-		r.order = i
+		r.order, r.syncMark = i, syncMark(c, configured)
 		t.routes, t.byName[r.Name] = append(t.routes, r), r
 		_, filter := router.SplitShare(r.Filter)
 		if r.lane != nil {
@@ -83,7 +87,7 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 			match := t.at(filter)
 			match.routes = append(match.routes, r)
 		case r.To == router.Local && destinations[r.From].marks:
-			t.at(rewrittenFilter(r.Route, filter)).mayReturn = true
+			t.at(r.DestinationFilter()).mayReturn = true
 		}
 	}
 	return t
@@ -106,14 +110,6 @@ func limitsOf(r config.Route, logged bool) outbox.Limits {
 		limits.MaxBytes = memoryQueueBytes
 	}
 	return limits
-}
-
-// rewrittenFilter returns a filter that covers the topics that a route produces.
-func rewrittenFilter(r router.Route, filter string) string {
-	if rewritten := r.Rewrite(filter); strings.HasPrefix(filter, r.StripPrefix) && router.ValidateFilter(rewritten) == nil {
-		return rewritten
-	}
-	return r.AddPrefix[:strings.LastIndexByte(r.AddPrefix, '/')+1] + "#"
 }
 
 func (t *table) at(filter string) *localMatch {

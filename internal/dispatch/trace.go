@@ -47,12 +47,21 @@ func (p *plan) outcomes() iter.Seq[outcome] {
 		for _, r := range p.forms[i].queued {
 			all = append(all, outcome{route: r.Route, kind: api.EventRouted, message: m, topic: r.Rewrite(m.Topic), qos: max(r.DeliveryQoS(m.QoS), 1), lane: r.lane})
 		}
+		for _, r := range p.forms[i].deferred {
+			all = append(all, outcome{
+				route: r.Route, kind: api.EventRouted, message: m, topic: r.Rewrite(m.Topic), qos: 1,
+				detail: "the link is down or behind, so only the topic's latest retained value is kept for it",
+			})
+		}
 		for _, r := range p.forms[i].unlogged {
 			all = append(all, outcome{route: r.Route, kind: api.EventRouted, message: m, topic: r.Rewrite(m.Topic)})
 		}
 	}
 	for _, d := range p.drops {
 		all = append(all, outcome{route: d.route.Route, kind: api.EventDropped, message: &p.message, reason: dropNames[d.why], detail: dropDetails[d.why]})
+	}
+	for _, r := range p.excluded {
+		all = append(all, outcome{route: r.Route, kind: api.EventDropped, message: &p.message, reason: "excluded", detail: "the route's exclude matches it"})
 	}
 	for i := range p.letters {
 		letter := &p.letters[i]
@@ -108,7 +117,7 @@ func (d *Dispatcher) traceUnrouted(from broker.Publisher, f *broker.Form, m *rou
 // traceRefusal is for an upstream's message. The broker reports those of its clients.
 func (d *Dispatcher) traceRefusal(p *plan, cause error) {
 	e := api.TraceEvent{Event: api.EventRefused, Session: p.session, Reason: "no_room", Detail: cause.Error() + "; it stays with the upstream"}
-	if p.message.QoS == 0 {
+	if p.message.QoS == 0 && !p.mayWait {
 		e.Event, e.Reason, e.Detail = api.EventDropped, dropNames[dropOverflow], cause.Error()
 	}
 	d.tracer.Emit(e, &p.message)
