@@ -118,6 +118,7 @@ route takes the current routes that match it.`,
 	selected := dlqSelectionFlags(cmd)
 	cmd.Flags().StringVar(&request.Via, "via", "", "send them through this `ROUTE` of the running config, whatever its filter")
 	cmd.Flags().BoolVar(&request.CurrentRoutes, "current-routes", false, "send them through every route of the running config that matches")
+	cmd.Flags().BoolVar(&request.Superseded, "superseded", false, "also send retained messages that a newer value has replaced, without the retain flag")
 	_ = cmd.RegisterFlagCompletionFunc("via", completeRoute)
 	cmd.MarkFlagsMutuallyExclusive("via", "current-routes")
 	asJSON := jsonFlag(cmd)

@@ -73,6 +73,8 @@ type RedriveRequest struct {
 	LetterSelection
 	Via           string `json:"via,omitempty"`
 	CurrentRoutes bool   `json:"current_routes,omitempty"`
+	// Superseded also sends the retained messages that a newer value has replaced, without their retain flag.
+	Superseded bool `json:"superseded,omitempty"`
 }
 
 // LetterResult is the outcome of a redrive or a delete.

@@ -54,6 +54,8 @@ func (l *loader) checkExactlyOnce(c *Config, route string, r *Route) {
 		switch s, _ := c.Session(end); {
 		case s.IsAMQP():
 			l.fail(key, "session %q is AMQP, which has no QoS 2; remove exactly_once, and let the consumers drop repeats", end)
+		case s.Name != "" && s.MaxQoS < 2:
+			l.fail(key, "session %q has max_qos: %d, and exactly_once needs QoS 2; remove one of them", end, s.MaxQoS)
 		case s.Mode == Ephemeral:
 			l.fail(key, "session %q is ephemeral, so the upstream forgets at each disconnect what was in flight; set its mode to persistent", end)
 		case s.Mode == Exclusive:

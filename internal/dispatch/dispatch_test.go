@@ -27,7 +27,7 @@ routes:
 			t.Fatal(err)
 		}
 	}
-	f.expectRoutes("wide 3/0/3", "narrow 2/0/2", "loose 2/2/0")
+	f.expectRoutes("wide 3/0/3", "narrow 2/0/2", "loose 2/1/0")
 }
 
 func TestInboundTakesLocalRoutesButNeverGoesBack(t *testing.T) {
@@ -39,7 +39,7 @@ routes:
   - {name: onward, from: local, filter: "plant/#", to: b}`)
 	receipt := f.deliver("a", message("site/x", "1"))
 	f.expectRetained("plant/x=1")
-	f.expectRoutes("in 1/1/0", "across 1/0/1", "back 0/0/0", "onward 1/0/1")
+	f.expectRoutes("in 1/0/0", "across 1/0/1", "back 0/0/0", "onward 1/0/1")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -73,7 +73,9 @@ routes: [{name: up, from: local, filter: "#", to: a}]`)
 	if err := f.publish(router.Message{Topic: "t", Payload: make([]byte, 100), Retain: true}); err == nil {
 		t.Fatal("it was retained")
 	}
-	f.expectRoutes("up 1/1/0")
+	if route := f.status().Routes[0]; route.Messages != 1 || route.RetainedPending != 1 {
+		t.Fatalf("route %+v", route)
+	}
 }
 
 func TestFullRouteStopsTheBatchAndNoOtherRouteGetsTheMessage(t *testing.T) {
@@ -86,7 +88,7 @@ routes:
 	if receipt.Accepted != 1 || receipt.Refusal == nil || f.HasRoom("a") || !f.HasRoom("b") {
 		t.Fatalf("got %+v", receipt)
 	}
-	f.expectRoutes("in 1/1/0", "across 1/0/1")
+	f.expectRoutes("in 1/0/0", "across 1/0/1")
 	if _, err := f.Outbox("b").Abandon(t.Context()); err != nil || !f.HasRoom("a") {
 		t.Fatalf("no room in an empty queue: %v", err)
 	}
@@ -139,7 +141,7 @@ routes:
 	f.deliver("a", via(message("in/back", "1"), "edge"), via(message("in/far", "2"), "x", "y"), via(message("in/near", "3"), "x"))
 	_, _ = f.publish(via(message("out/back", "4"), "edge")), f.publish(via(message("out/far", "5"), "x", "y"))
 	f.expectRetained("in/near=3", "out/far=5")
-	f.expectRoutes("in 3/3/0", "out 2/2/0")
+	f.expectRoutes("in 3/2/0", "out 2/2/0")
 	if returned, far := f.counts.returned.Load(), f.counts.overHopLimit.Load(); returned != 2 || far != 2 {
 		t.Fatalf("counted %d returns and %d over the hop limit", returned, far)
 	}
@@ -152,8 +154,8 @@ func TestRewrittenFilterCoversWhatTheRouteProduces(t *testing.T) {
 		{"#", "", "pre", "fix"},
 		{"+/x", "si", "a/b", "site/x"},
 	} {
-		r := router.Route{StripPrefix: c.strip, AddPrefix: c.add}
-		if filter := rewrittenFilter(r, c.filter); !router.Match(filter, r.Rewrite(c.topic)) {
+		r := router.Route{Filter: c.filter, StripPrefix: c.strip, AddPrefix: c.add}
+		if filter := r.DestinationFilter(); !router.Match(filter, r.Rewrite(c.topic)) {
 			t.Errorf("%+v: %q misses %q", c, filter, r.Rewrite(c.topic))
 		}
 	}

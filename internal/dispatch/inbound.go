@@ -98,6 +98,11 @@ func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, 
 func (d *Dispatcher) deliverOne(b *broker.Batch, source *Source, in *Inbound, nowUnixMs int64, receipt *Receipt) error {
 	if in.PacketID != 0 && source.received.isRepeat(in) {
 		receipt.MustSync = true
+		for _, r := range d.resolve(b.Tx(), in.Routes) {
+			if r.lane != nil {
+				receipt.touch(r.lane) // the first may still be there
+			}
+		}
 		return nil
 	}
 	session := source.name

@@ -125,15 +125,15 @@ func (s *Source) resume(tx *durability.Tx, c Connection) (doubt string) {
 	s.received.resuming = true
 	if _, rewound := s.attributes[rewoundKey]; rewound {
 		s.delete(tx, rewoundKey)
-		doubt = "the log was restored or recovered, so it may lack deliveries that were acknowledged, and those in flight may repeat"
+		doubt = "the log was restored or recovered, so it may lack messages that were acknowledged, and repeat others"
 	}
 	if !c.SessionPresent {
 		s.abandonReceived(tx)
 	}
 	if c.SessionLost {
-		doubt = "the upstream lost our session, with the deliveries that it had in flight or queued"
+		doubt = "the upstream lost our session, with the messages that were in flight or that it had queued"
 	}
-	if !slices.ContainsFunc(s.dispatcher.table.routes, func(r *route) bool { return r.From == s.name && r.ExactlyOnce }) {
+	if !slices.ContainsFunc(s.dispatcher.table.routes, func(r *route) bool { return r.ExactlyOnce && (r.From == s.name || r.To == s.name) }) {
 		return ""
 	}
 	return doubt

@@ -45,7 +45,10 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) 
 	defer p.reset()
 	p.source, p.session, p.routes, p.message = fromRedrive, letter.Route.From, d.resolve(b.Tx(), routes), letter.Message
 	if d.isSuperseded(b, letter, p.routes) {
-		return errSuperseded
+		if !request.Superseded {
+			return errSuperseded
+		}
+		p.message.Retain = false
 	}
 	// message_ttl starts again, and QoS 0 could be dropped after the letter is gone.
 	p.message.ArrivedUnixMs, p.message.QoS = nowUnixMs, max(p.message.QoS, 1)
@@ -59,7 +62,7 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) 
 	if err := d.apply(b, p.plan); err != nil {
 		return err
 	}
-	if letter.Message.Retain && letter.Route.From != router.Local {
+	if p.message.Retain && letter.Route.From != router.Local {
 		d.source(b.Tx(), letter.Route.From).noteLatest(b.Tx(), &letter.Message, true)
 	}
 	d.letters.Remove(b.Tx(), letter.ID)

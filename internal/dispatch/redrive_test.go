@@ -21,7 +21,7 @@ func (f *fixture) redriveExpecting(request api.RedriveRequest, done int, failure
 func TestRedriveThroughOwnCurrentOrNamedRoute(t *testing.T) {
 	f := start(t, `routes: [{name: old, from: local, filter: "t/#", to: a}]`)
 	for _, payload := range []string{"1", "2", "3"} {
-		_ = f.publish(message("t/x", payload))
+		_ = f.publish(message("t/"+payload, payload))
 	}
 	_, _ = f.Outbox("a").Abandon(t.Context())
 	f.reload(sessions + `
@@ -45,7 +45,7 @@ routes:
 	f.redriveExpecting(api.RedriveRequest{LetterSelection: ids("1")}, 0, "utf8_validation")
 	f.expectLetters("in invalid_topic 1")
 	f.expectRetained("y=2")
-	f.expectRoutes("in 2/1/0", "across 2/0/2")
+	f.expectRoutes("in 2/0/0", "across 2/0/2")
 
 	f.reload(sessions + "\nbroker: {utf8_validation: false}" + routes)
 	f.redriveExpecting(api.RedriveRequest{LetterSelection: ids("1")}, 1, "")

@@ -136,12 +136,12 @@ type Connection struct {
 }
 
 // Connected must come before the connection's first delivery, and before its outbox is served.
-// It says why exactly once has not held for the routes from the session, if so.
+// It says why exactly once has not held for the routes of the session, if so.
 func (s *Source) Connected(c Connection) (doubt string) {
 	d := s.dispatcher
 	tx := d.log.Begin()
 	doubt = s.resume(tx, c)
-	if !c.SessionPresent || s.missedTerms(tx, c.LeaseToken) {
+	if s.missedTerms(tx, c.LeaseToken) || !c.SessionPresent {
 		s.deleteAll(tx, fetchedPrefix, nil)
 	}
 	var refetch []func()

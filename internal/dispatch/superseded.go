@@ -25,7 +25,7 @@ const (
 	maxAttributes = 250_000
 )
 
-var errSuperseded = errors.New("a newer retained value or a deletion has replaced it, so it can only be deleted")
+var errSuperseded = errors.New("a newer retained value or a deletion has replaced it: delete it, or send it as a plain message with --superseded")
 
 // digest stands for a retained value.
 type digest struct {

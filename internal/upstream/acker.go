@@ -15,9 +15,10 @@ import (
 // acker acknowledges one connection's deliveries in order, each only once what
 // it caused is as safe as ack_after demands. The reader goes on meanwhile.
 type acker struct {
-	session *session
-	send    func([]link.Ack) error
-	disk    diskWait
+	session  *session
+	send     func([]link.Ack) error
+	complete func(packetIDs []uint16) error
+	disk     diskWait
 
 	// mu guards pending and closed.
 	mu      sync.Mutex
@@ -34,6 +35,8 @@ type acker struct {
 type ackQueue struct {
 	acks    []link.Ack
 	batches []ackBatch
+	// releases are the packet IDs whose PUBCOMP waits for the batches' receipts.
+	releases []uint16
 }
 
 // ackBatch lets the acks before end go once its receipt is safe.
@@ -50,6 +53,17 @@ func (a *acker) add(receipt dispatch.Receipt, acks []link.Ack) {
 	q.batches = append(q.batches, ackBatch{receipt, len(q.acks)})
 	a.mu.Unlock()
 	a.signal()
+}
+
+// addReleases returns how many now wait for their turn.
+func (a *acker) addReleases(receipt dispatch.Receipt, packetIDs []uint16) int {
+	defer a.signal()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	q := &a.pending
+	q.releases = append(q.releases, packetIDs...)
+	q.batches = append(q.batches, ackBatch{receipt, len(q.acks)})
+	return len(q.releases)
 }
 
 // close makes run return once everything added so far is acknowledged.
@@ -81,7 +95,7 @@ func (a *acker) run(ctx context.Context) error {
 	for closed := false; !closed; {
 		<-a.wake
 		a.mu.Lock()
-		q, a.pending, closed = a.pending, ackQueue{q.acks[:0], q.batches[:0]}, a.closed
+		q, a.pending, closed = a.pending, ackQueue{q.acks[:0], q.batches[:0], q.releases[:0]}, a.closed
 		a.mu.Unlock()
 		if err := a.acknowledge(ctx, q); err != nil {
 			return err
@@ -101,11 +115,18 @@ func (a *acker) acknowledge(ctx context.Context, q ackQueue) error {
 	// One wait covers all that was added during the previous one.
 	var position durability.Position
 	for _, batch := range q.batches {
-		position = max(position, batch.receipt.Position)
+		if position = max(position, batch.receipt.Position); batch.receipt.MustSync {
+			level = durability.Synced
+		}
 	}
 	var err error
 	if a.disk.during(a.session, func() { err = a.session.options.Log.Wait(position, level) }); err != nil {
 		return err
+	}
+	if len(q.releases) > 0 {
+		if err := a.complete(q.releases); err != nil {
+			return err
+		}
 	}
 	if after != config.AckAfterDestination {
 		return a.release(q.acks)

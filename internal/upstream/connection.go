@@ -47,6 +47,8 @@ type connection struct {
 	intake  *intake
 	granted link.Granted
 	durable bool
+	// belowQoS2 says of each filter whether its SUBACK granted less. The session's mu guards it.
+	belowQoS2 map[string]bool
 	// omitted is what the connection goes without, and suspected the part of it that is not proven.
 	omitted, suspected features
 	// stateUnanswered is set from the link state's message until the broker answers it.
@@ -172,9 +174,9 @@ func (c *connection) stalled(now time.Time, patience time.Duration) bool {
 	return c.intake != nil && (c.intake.blocked.Load() != nil || c.intake.acker.waited(now) > patience)
 }
 
-func (c *connection) subscribe(ctx context.Context, subscriptions []machine.Subscription) []machine.Answer {
+func (c *connection) subscribe(ctx context.Context, subscriptions []machine.Subscription, fetch func(filter string) bool) []machine.Answer {
 	return request(ctx, c, subscriptions, func(ctx context.Context, s machine.Subscription) (mqtt.Reason, error) {
-		return c.mqtt.Subscribe(ctx, link.Subscription{Filter: s.Filter, QoS: s.QoS, ID: s.ID, NoLocal: s.NoLocal})
+		return c.mqtt.Subscribe(ctx, link.Subscription{Filter: s.Filter, QoS: s.QoS, ID: s.ID, NoLocal: s.NoLocal, SendRetained: fetch(s.Filter)})
 	})
 }
 

@@ -77,6 +77,8 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (c
 		return nil, false, err
 	}
 	conn.intake = newIntake(s, conn.mqtt.Ack, options.MayWrite, conn.fail)
+	conn.belowQoS2, conn.intake.acker.complete = map[string]bool{}, conn.mqtt.Complete
+	conn.mqtt.OnRelease(conn.intake.release)
 	conn.intake.repeatsRetained = options.Version == mqtt.V311
 	return conn, unconfirmed, nil
 }

@@ -26,6 +26,7 @@ func (s *session) run(ctx context.Context) {
 		if s.conn != nil && s.conn.failure() != nil {
 			s.disconnect()
 		}
+		s.refetch()
 		step, cancel := context.WithCancel(ctx)
 		action := s.next(cancel)
 		s.announce()
@@ -79,7 +80,8 @@ func (s *session) perform(ctx context.Context, action machine.Action) {
 	case machine.Serve:
 		s.conn.serve()
 	case machine.Subscribe:
-		answers := s.conn.subscribe(ctx, a.Subscriptions)
+		answers := s.subscribe(ctx, a.Subscriptions)
+		s.noteGranted(a.Subscriptions, answers)
 		s.notify(func(m *machine.Machine, now time.Time) { m.Subscribed(now, a, answers) })
 	case machine.Unsubscribe:
 		answers := s.conn.unsubscribe(ctx, a.Filters)
@@ -123,6 +125,7 @@ func (s *session) load(ctx context.Context) {
 			records = records.Fenced(grant)
 		}
 		record, err = records.Load(limited, s.identity)
+		s.noteSeeded(&record)
 		s.noteFenced(grant, err)
 	}
 	s.notify(func(m *machine.Machine, now time.Time) {
@@ -206,7 +209,7 @@ func (s *session) dial(ctx context.Context, how machine.Dial) {
 			m.Reconnect()
 		}
 	})
-	if !conn.granted.SessionPresent {
+	if s.resumeSource(conn, sessionLost); !conn.granted.SessionPresent {
 		s.retained.forget()
 	}
 	if sessionLost {

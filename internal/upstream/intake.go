@@ -37,6 +37,8 @@ type intake struct {
 	fail       func(error)
 	// repeatsRetained is true of MQTT 3.1.1, where each SUBSCRIBE brings the retained messages again.
 	repeatsRetained bool
+	// fetching is set from a SUBSCRIBE that asks for the retained values until they have come.
+	fetching atomic.Bool
 
 	// mu guards what follows, up to acks, and the session's retained and unmatchedLog.
 	// It is taken before the log's lock and the session's.
@@ -119,7 +121,7 @@ func (in *intake) receive(batch []link.Delivery) {
 		batch = batch[in.deliver(batch):]
 	}
 	for i := range batch {
-		if batch[i].Message.QoS > 0 {
+		if batch[i].Message.QoS > 0 || in.waitsItsTurn(&batch[i]) {
 			in.keepWaiting(&batch[i])
 		} else if in.deliver(batch[i:i+1]) == 0 {
 			in.session.counts.discarded.Add(1)
@@ -164,7 +166,7 @@ func needsAck(d link.Delivery) bool { return d.Message.QoS > 0 }
 
 // classifyBatch fills inbound and outcomes, up to the first replay that must be held.
 func (in *intake) classifyBatch(batch []link.Delivery) (held *classify.Replay) {
-	table := in.session.table.Load()
+	table, fetching := in.session.table.Load(), in.fetching.Load()
 	in.classifier.Reset()
 	in.inbound, in.outcomes = in.inbound[:0], in.outcomes[:0]
 	for i := range batch {
@@ -177,14 +179,19 @@ func (in *intake) classifyBatch(batch []link.Delivery) (held *classify.Replay) {
 		if in.repeatsRetained {
 			routes = in.session.retained.unseen(&d.Message, routes)
 		}
-		alreadyParked := i == 0 && d.Message.QoS > 0 && in.waiting.headParked
-		if verdict.Park && !alreadyParked {
-			in.inbound = append(in.inbound, dispatch.Inbound{Message: d.Message, Routes: verdict.ParkedRoutes, Park: outbox.ReasonPinnedReplay, Resent: d.Dup})
+		delivery := dispatch.Inbound{
+			Message: d.Message, Resent: d.Dup, PacketID: d.Ack.QoS2PacketID(), Fetched: fetching && d.Message.Retain,
+			MayWait: d.Message.QoS == 0 && !in.discarding && storesQoS0(routes, d.Message.Topic),
 		}
-		if len(routes) > 0 || verdict.Unmatched {
-			in.inbound = append(in.inbound, dispatch.Inbound{
-				Message: d.Message, Routes: routes, Park: parkReason(d, len(routes)), Unmatched: verdict.Unmatched, Resent: d.Dup,
-			})
+		alreadyParked, routed := i == 0 && d.Message.QoS > 0 && in.waiting.headParked, len(routes) > 0 || verdict.Unmatched
+		if verdict.Park && !alreadyParked {
+			letter := delivery
+			letter.Routes, letter.Park, letter.Partial = verdict.ParkedRoutes, outbox.ReasonPinnedReplay, routed
+			in.inbound = append(in.inbound, letter)
+		}
+		if routed {
+			delivery.Routes, delivery.Park, delivery.Unmatched = routes, parkReason(d, len(routes)), verdict.Unmatched
+			in.inbound = append(in.inbound, delivery)
 		}
 		in.outcomes = append(in.outcomes, outcome{
 			end: len(in.inbound), replay: verdict.Replay, marker: verdict.Marker,

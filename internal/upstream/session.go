@@ -37,6 +37,7 @@ type Sink interface {
 	Deliver(session string, batch []dispatch.Inbound) (dispatch.Receipt, error)
 	HasRoom(session string) bool
 	Outbox(session string) *outbox.Outbox
+	Source(session string) *dispatch.Source
 	Queued(session string) int
 }
 
@@ -101,12 +102,17 @@ type session struct {
 	ledger   *ledger.Ledger
 	keeper   *lease.Keeper // nil unless exclusive
 	outbox   *outbox.Outbox
+	source   *dispatch.Source
 
 	// settings and table are replaced under mu, and each is read alone without it.
 	settings atomic.Pointer[settings]
 	table    atomic.Pointer[classify.Table]
 	counts   counts
 	meter    transport.Meter
+	// refetchDue asks the driver to look for filters whose retained values are needed.
+	refetchDue atomic.Bool
+	// lastDoubt is the advice on the last time that exactly once did not hold for a delivery.
+	lastDoubt atomic.Pointer[string]
 	// lapsedToken is that of the last term that ended without being given up.
 	lapsedToken atomic.Uint64
 	// These belong to the current connection's intake, and between connections to the driver.
@@ -145,12 +151,13 @@ type counts struct {
 func startSession(options Options, c *settings) (*session, error) {
 	s := &session{
 		options: options, name: c.Name, identity: identityOf(c.Session), logger: options.Logger.With("session", c.Name),
-		ledger: ledger.New(options.Store), outbox: options.Sink.Outbox(c.Name),
+		ledger: ledger.New(options.Store), outbox: options.Sink.Outbox(c.Name), source: options.Sink.Source(c.Name),
 		machine:      machine.New(c.forMachine(), machine.Options{Jitter: jitter, NoncePrefix: rand.Text()}),
 		unmatchedLog: unmatchedLog{limit: rate.Sometimes{Interval: unmatchedLogInterval}},
 		interrupt:    func() {}, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	s.settings.Store(c)
+	s.source.OnUnfetched(s.wantRefetch)
 	if c.Mode == config.Exclusive {
 		var err error
 		s.keeper, err = lease.NewKeeper(lease.Options{Store: options.Store, Name: s.identity.Key(), Owner: options.NodeID, TTL: c.LeaseTTL, Logger: s.logger})
@@ -202,6 +209,7 @@ func (s *session) update(next *settings) {
 		before := s.settings.Swap(next)
 		m.Configure(next.forMachine())
 		m.DialNow()
+		s.refetchDue.Store(true)
 		if needsReconnect(before.Session, next.Session) {
 			m.Reconnect()
 			s.interrupt()

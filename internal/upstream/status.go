@@ -113,6 +113,9 @@ func (s *session) flowTrouble(conn *connection) (reason, advice string) {
 			return reasonNoRoom, fmt.Sprintf("Deliveries wait on the broker, unacknowledged, until there is room: %v. See runbooks/backlog.md.", *blocked)
 		}
 	}
+	if advice = s.inboundDoubt(conn); advice != "" {
+		return reasonAtLeastOnce, advice
+	}
 	if conn.omitted != 0 {
 		return reasonSettingRefused, conn.omitted.advice()
 	}

@@ -10,6 +10,7 @@ import (
 	"holdfast/internal/dispatch"
 	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
+	"holdfast/router"
 )
 
 const (
@@ -31,13 +32,18 @@ type waitQueue struct {
 	overflowed bool
 	// headParked means that the first delivery's dead letter is written, and only its routes found no room.
 	headParked bool
-	filled     chan struct{}
+	// retained has the topics of the retained deliveries since the queue was last empty.
+	retained map[string]bool
+	filled   chan struct{}
 }
 
 // noteRefusal notes that the delivery at an index of the batch found no room.
 func (in *intake) noteRefusal(d *link.Delivery, index int, receipt dispatch.Receipt) {
 	in.session.retained.forget() // it counts the refused deliveries as seen
 	if d.Message.QoS == 0 {
+		if in.inbound[receipt.Accepted].MayWait {
+			in.blocked.Store(new(cmp.Or(receipt.Refusal, errNoRoom)))
+		}
 		return
 	}
 	start := 0
@@ -46,6 +52,21 @@ func (in *intake) noteRefusal(d *link.Delivery, index int, receipt dispatch.Rece
 	}
 	in.waiting.headParked = in.waiting.headParked || receipt.Accepted > start
 	in.blocked.Store(new(cmp.Or(receipt.Refusal, errNoRoom)))
+}
+
+func storesQoS0(routes []router.Route, topic string) bool {
+	return slices.ContainsFunc(routes, func(r router.Route) bool { return r.MinQoS > 0 && !r.Exclude.Match(topic) })
+}
+
+// waitsItsTurn reports whether a QoS 0 delivery must not pass those that wait:
+// a route keeps it in order, or it would be overwritten by an older retained value.
+func (in *intake) waitsItsTurn(d *link.Delivery) bool {
+	if in.discarding {
+		return false
+	}
+	in.classifier.Reset()
+	routes := in.classifier.Classify(in.session.table.Load(), &d.Message, d.SubscriptionIDs).Routes
+	return storesQoS0(routes, d.Message.Topic) || d.Message.Retain && in.waiting.retained[d.Message.Topic]
 }
 
 // keepWaiting keeps a delivery for later or, past the bound, discards it unacknowledged.
@@ -62,6 +83,12 @@ func (in *intake) keepWaiting(d *link.Delivery) {
 	kept := *d
 	kept.Message, kept.SubscriptionIDs = d.Message.Clone(), slices.Clone(d.SubscriptionIDs)
 	b.deliveries, b.bytes = append(b.deliveries, kept), b.bytes+kept.Message.Size()
+	if kept.Message.Retain {
+		if b.retained == nil {
+			b.retained = map[string]bool{}
+		}
+		b.retained[kept.Message.Topic] = true
+	}
 	in.session.counts.waitingBytes.Store(int64(b.bytes))
 	select {
 	case b.filled <- struct{}{}:
@@ -72,6 +99,11 @@ func (in *intake) keepWaiting(d *link.Delivery) {
 // discard gives up the waiting deliveries and all later deliveries that need an acknowledgement.
 func (in *intake) discard() {
 	in.discarding = true
+	for i := range in.waiting.deliveries {
+		if in.waiting.deliveries[i].Message.QoS == 0 { // it will not come again
+			in.session.counts.discarded.Add(1)
+		}
+	}
 	in.waiting.deliveries, in.waiting.bytes, in.waiting.overflowed = nil, 0, false
 	in.session.counts.waitingBytes.Store(0)
 }
@@ -113,7 +145,7 @@ func (in *intake) retryOnce() (progress, done bool) {
 		s.notify(func(m *machine.Machine, _ time.Time) { m.Reconnect() })
 		return false, true
 	case len(b.deliveries) == 0:
-		b.deliveries = nil
+		b.deliveries, b.retained = nil, nil
 		in.blocked.Store(nil)
 		return false, true
 	}

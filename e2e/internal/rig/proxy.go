@@ -41,9 +41,17 @@ type direction struct{ bytes, chunks atomic.Int64 }
 type relay struct {
 	near, far net.Conn
 	// A relay that has lost bytes stays silent: a stream with a hole is no link fault.
-	silent, repliesLost atomic.Bool
+	silent, repliesLost, requestsLost atomic.Bool
 	// cut is closed by Cut, which loses what is in transit.
 	cut chan struct{}
+}
+
+func (r *relay) passes(to net.Conn) bool {
+	lost := &r.repliesLost
+	if to == r.far {
+		lost = &r.requestsLost
+	}
+	return !r.silent.Load() && !lost.Load()
 }
 
 // StartProxy relays to the target until the test ends.
@@ -129,13 +137,22 @@ func (p *Proxy) SilenceReplies() {
 	}
 }
 
+// SilenceRequests drops the bytes that the present connections send to the target.
+func (p *Proxy) SilenceRequests() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for r := range p.relays {
+		r.requestsLost.Store(true)
+	}
+}
+
 // Mend is Up, and closes the connections that have lost bytes.
 func (p *Proxy) Mend() {
 	p.Up()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for r := range p.relays {
-		if r.silent.Load() || r.repliesLost.Load() {
+		if r.silent.Load() || r.repliesLost.Load() || r.requestsLost.Load() {
 			_, _ = r.near.Close(), r.far.Close()
 			close(r.cut)
 			delete(p.relays, r)
@@ -206,13 +223,13 @@ func (p *Proxy) pump(r *relay, from, to net.Conn, carried *direction) {
 		case <-r.cut:
 			continue
 		}
-		if !r.silent.Load() {
+		if r.passes(to) {
 			carried.bytes.Add(int64(len(c.data)))
 			carried.chunks.Add(1)
 			_, _ = to.Write(c.data)
 		}
 	}
-	if !r.silent.Load() {
+	if r.passes(to) {
 		_ = to.Close()
 	}
 }

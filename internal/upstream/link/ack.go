@@ -21,8 +21,7 @@ type inbound struct {
 	// delivered and acknowledged count deliveries above QoS 0; acknowledged <= delivered.
 	delivered, acknowledged uint64
 	// unreleased holds the QoS 2 packet IDs that await PUBREL: true once PUBREC is queued.
-	// It ends with the connection. A delivery whose PUBREC was lost comes again, since
-	// remembering its ID could swallow a new message from a broker that lost its own state.
+	// It ends with the connection, so a delivery whose PUBREC was lost comes again.
 	unreleased map[uint16]bool
 }
 
@@ -81,13 +80,34 @@ func (c *Conn) repeatsQoS2(p *mqtt.Publish) (bool, error) {
 }
 
 // onPubrel also completes an ID that it does not know, whose PUBREC went out on an earlier connection.
-func (c *Conn) onPubrel(frame mqtt.Frame) error {
+func (c *Conn) onPubrel(frame mqtt.Frame, b *batch) error {
 	release, err := c.decodeAck(frame)
 	if err != nil {
 		return err
 	}
 	delete(c.inbound.unreleased, release.PacketID)
+	if c.onRelease != nil {
+		b.released = append(b.released, release.PacketID)
+		return nil
+	}
 	return c.reply(mqtt.PUBCOMP, release.PacketID)
+}
+
+// OnRelease leaves PUBREL to a handler, which answers with Complete. It is called as the
+// one of Start is, and before it for the same read: a repeated PUBREL can be followed
+// by a new message with its packet ID. Call OnRelease before Start.
+func (c *Conn) OnRelease(handler func(packetIDs []uint16)) { c.onRelease = handler }
+
+// Complete queues a PUBCOMP for each packet ID, and never blocks.
+func (c *Conn) Complete(packetIDs []uint16) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, packetID := range packetIDs {
+		if err := c.reply(mqtt.PUBCOMP, packetID); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *Conn) reply(t mqtt.Type, packetID uint16) error {

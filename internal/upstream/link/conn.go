@@ -30,10 +30,11 @@ type Conn struct {
 	workers sync.WaitGroup
 	done    chan struct{}
 
-	// handler is set once, before started is closed.
-	start   sync.Once
-	started chan struct{}
-	handler func([]Delivery)
+	// handler and onRelease are set once, before started is closed.
+	start     sync.Once
+	started   chan struct{}
+	handler   func([]Delivery)
+	onRelease func(packetIDs []uint16)
 	// disconnecting is set once Disconnect begins. Deliveries are ignored from then on.
 	disconnecting atomic.Bool
 

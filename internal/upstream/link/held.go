@@ -20,11 +20,16 @@ type holds struct {
 	until atomic.Int64
 }
 
-func (c *Conn) callHandler(deliveries []Delivery) {
+func (c *Conn) callHandlers(b *batch) {
 	s := c.socket
 	began := s.age()
 	s.holds.since.Store(int64(began))
-	c.handler(deliveries)
+	if len(b.released) > 0 {
+		c.onRelease(b.released)
+	}
+	if len(b.deliveries) > 0 {
+		c.handler(b.deliveries)
+	}
 	if now := s.age(); now-began >= minHold {
 		s.holds.until.Store(int64(now))
 	}

@@ -97,6 +97,8 @@ type Subscription struct {
 	ID uint32
 	// NoLocal is left out on a shared filter and on 3.1.1.
 	NoLocal bool
+	// SendRetained asks for the retained messages even if the subscription exists, as 3.1.1 always does.
+	SendRetained bool
 }
 
 // Delivery is a message from the broker. Its topic may not be UTF-8, and its packet may be
@@ -121,6 +123,14 @@ type Ack struct {
 	sequence uint64
 	packetID uint16
 	qos      byte
+}
+
+// QoS2PacketID is the packet ID of a QoS 2 delivery, and 0 for any other.
+func (a Ack) QoS2PacketID() uint16 {
+	if a.qos < 2 {
+		return 0
+	}
+	return a.packetID
 }
 
 // Goodbye says how Disconnect leaves.

@@ -55,6 +55,9 @@ func (s *pahoControl) subscribe(ctx context.Context, wanted Subscription) (mqtt.
 		Topic: wanted.Filter, QoS: wanted.QoS, NoLocal: wanted.NoLocal,
 		RetainAsPublished: true, RetainHandling: mqtt.SendRetainedIfNew,
 	}}}
+	if wanted.SendRetained {
+		request.Subscriptions[0].RetainHandling = mqtt.SendRetained
+	}
 	if wanted.ID != 0 {
 		request.Properties = &paho.SubscribeProperties{SubscriptionIdentifier: new(int(wanted.ID))}
 	}

@@ -18,6 +18,7 @@ type batch struct {
 	publish    mqtt.Publish
 	deliveries []Delivery
 	ids        []uint32 // backs every Delivery.SubscriptionIDs
+	released   []uint16
 	confirms   []outbox.Confirm
 	pingresps  uint64
 }
@@ -43,14 +44,17 @@ func (c *Conn) readBatch(b *batch) error {
 	b.nowUnixMs = clock.NowUnixMs()
 	err := c.decodeFrames(b)
 	c.confirm(b.confirms)
-	if len(b.deliveries) > 0 && c.handler != nil && !c.disconnecting.Load() {
-		c.callHandler(b.deliveries)
+	if len(b.deliveries)+len(b.released) > 0 && c.handler != nil && !c.disconnecting.Load() {
+		c.callHandlers(b)
 	}
 	if b.pingresps > 0 {
 		c.answerPings(b.pingresps)
 	}
 	clear(b.deliveries) // they would keep a large buffer alive
-	*b = batch{deliveries: b.deliveries[:0], ids: b.ids[:0], publish: mqtt.Publish{SubscriptionIDs: b.publish.SubscriptionIDs}}
+	*b = batch{
+		deliveries: b.deliveries[:0], ids: b.ids[:0], released: b.released[:0],
+		publish: mqtt.Publish{SubscriptionIDs: b.publish.SubscriptionIDs},
+	}
 	return err
 }
 
@@ -77,7 +81,7 @@ func (c *Conn) decodeFrame(frame mqtt.Frame, b *batch) error {
 	case mqtt.PUBCOMP:
 		return c.onPubcomp(frame, b)
 	case mqtt.PUBREL:
-		return c.onPubrel(frame)
+		return c.onPubrel(frame, b)
 	case mqtt.SUBACK, mqtt.UNSUBACK:
 		return c.onSuback(frame)
 	case mqtt.PINGRESP:

@@ -133,6 +133,16 @@ func (m *Machine) subscribe(now time.Time) Action {
 	return action
 }
 
+// Resubscribe has a filter subscribed to again, and reports whether this connection had been granted it.
+func (m *Machine) Resubscribe(filter string) bool {
+	if m.conn == nil || m.wanted[filter] == nil {
+		return false
+	}
+	_, granted := m.conn.granted[filter]
+	delete(m.conn.granted, filter)
+	return granted
+}
+
 func (m *Machine) markWanted(filter string, state ledger.State) {
 	if m.wanted[filter] != nil {
 		m.cache.mark(filter, state)
