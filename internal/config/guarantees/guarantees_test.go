@@ -81,6 +81,8 @@ func TestWarnings(t *testing.T) {
 		{"", unmarked, []string{out, "from: a2, to: local, filter: x/#"}, "span sessions"},
 		{"", "mode: exclusive", []string{in}, "on_no_subscriber: dead_letter"},
 		{"", "mode: exclusive", []string{in + ", on_no_subscriber: dead_letter", across}, ""},
+		{"", "mode: exclusive", []string{out}, "a standby accepts"},
+		{"", "mode: exclusive", []string{"from: b, to: a, filter: x/#"}, "a standby accepts"},
 		{"broker: {listeners: [{address: ':1883'}]}", "", nil, "admits nobody"},
 		{"", "", []string{"from: local, to: a, filter: $SYS/#"}, "under $SYS"},
 		{"", "", []string{"from: local, to: a, filter: $SYS/#, add_prefix: edge/"}, ""},

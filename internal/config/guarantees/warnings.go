@@ -22,6 +22,10 @@ func warnings(c *config.Config) []string {
 				"set on_no_subscriber: dead_letter, and let devices hold sessions on the standby too", r.Name, source.Name)
 		}
 		to, toSession := c.Session(r.To)
+		if to.Mode == config.Exclusive && r.From != r.To && source.AckAfter != config.AckAfterDestination && c.Cluster == nil {
+			warn("route %s: a standby accepts messages for exclusive session %s, which it cannot send until it becomes the owner; "+
+				"give each host a session of its own for this route, as docs/standby.md shows", r.Name, to.Name)
+		}
 		if published := r.Router().DestinationFilter(); toSession && !to.IsAMQP() &&
 			strings.HasPrefix(published, "$SYS/") && !strings.HasPrefix(published, "$SYS/broker/connection/") {
 			warn("route %s: it publishes under $SYS, which most brokers refuse or discard; give its topics another start with add_prefix or topic", r.Name)
