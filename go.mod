@@ -29,6 +29,7 @@ require golang.org/x/time v0.16.0
 require github.com/hbollon/go-edlib v1.8.0
 
 require (
+	github.com/KimMachineGun/automemlimit v1.0.2
 	github.com/hashicorp/raft v1.7.2
 	github.com/hashicorp/raft-wal v0.4.0
 	github.com/pires/go-proxyproto v0.15.0
@@ -44,6 +45,7 @@ require (
 	github.com/hashicorp/go-metrics v0.5.4 // indirect
 	github.com/hashicorp/go-msgpack/v2 v2.1.2 // indirect
 	github.com/hashicorp/golang-lru v0.5.4 // indirect
+	github.com/pbnjay/memory v0.0.0-20210728143218-7b4eea64cf58 // indirect
 	golang.org/x/exp v0.0.0-20220827204233-334a2380cb91 // indirect
 )
 

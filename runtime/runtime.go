@@ -42,6 +42,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Registerer also gets Holdfast's metrics, until the runtime stops.
 	Registerer prometheus.Registerer
+	// LimitHeap lets max_memory set the Go runtime's memory limit, which is the whole program's.
+	LimitHeap bool
 }
 
 // Runtime is a running bridge and broker. It holds what lasts as long as the
@@ -101,6 +103,9 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 	r.reloader.runtime = r
 	r.reloader.status.Store(&api.ConfigStatus{Path: cfg.Path, Generation: 1})
 	r.life, r.end = context.WithCancelCause(context.Background())
+	if options.LimitHeap {
+		r.parts.add(part{stop: background(r.limitHeap)})
+	}
 
 	for _, start := range []func(context.Context, *config.Config) error{
 		r.holdClock, r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serveAlone, r.acceptClients, r.acceptProgram, r.startReloader,

@@ -40,7 +40,7 @@ func (r *Runtime) startService(ctx context.Context, log *durability.Log) error {
 	s := &service{runtime: r, logger: r.logger, log: log, identity: r.nodeID}
 	cfg := r.config.Load()
 	for _, start := range []func(*config.Config) error{
-		s.readClock, s.reportLog, s.startStore, s.startArchive, s.startDispatch, s.startBroker, s.followClock, s.startSessions,
+		s.readClock, s.reportLog, s.startStore, s.startArchive, s.startDispatch, s.startBroker, s.limitResources, s.followClock, s.startSessions,
 	} {
 		err := ctx.Err()
 		if err == nil {

@@ -35,7 +35,7 @@ func run(ctx context.Context) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
-	node, err := runtime.Start(ctx, runtime.Options{ConfigFile: configPath()})
+	node, err := runtime.Start(ctx, runtime.Options{ConfigFile: configPath(), LimitHeap: true})
 	switch {
 	case errors.Is(err, runtime.ErrConfig):
 		return cli.Usage(err)

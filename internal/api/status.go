@@ -73,6 +73,7 @@ type ProcessStatus struct {
 type ServiceStatus struct {
 	DeadLetters int             `json:"dead_letters"`
 	Broker      BrokerStatus    `json:"broker"`
+	Memory      MemoryStatus    `json:"memory"`
 	Durability  LogStatus       `json:"durability"`
 	Archive     ArchiveStatus   `json:"archive"`
 	Sessions    []SessionStatus `json:"sessions"`

@@ -96,7 +96,9 @@ func (s *session) noteQueued(batch *Batch, t tag, m *router.Message) {
 		batch.broker.watch(s)
 	}
 	if s.queue.InMemory() {
-		batch.broker.noteBacklog(s)
+		if batch.broker.noteBacklog(s); s.backlogged {
+			s.shedSent(batch)
+		}
 	}
 	if s.conn != nil {
 		batch.touch(s.conn)

@@ -45,6 +45,15 @@ func (b *Broker) noteBacklog(s *session) {
 	}
 }
 
+// shedSent keeps a queue from being full of entries that forgetOneSent could remove.
+func (s *session) shedSent(batch *Batch) {
+	for n := 0; n < maxGiveWayMessages && s.conn != nil && s.queue.MemoryBytes() > batch.broker.memory.QueueRoom(); n++ {
+		if !s.conn.sender.forgetOneSent(batch) {
+			return
+		}
+	}
+}
+
 // sweepBacklogs forgets the sessions that have caught up, and lets the next commit try again.
 func (b *Broker) sweepBacklogs(batch *Batch) {
 	b.backlogs.stuck = false

@@ -89,6 +89,7 @@ func (r *rig) stop() {
 	}
 	if r.broker != nil {
 		r.must(r.broker.Shutdown(context.Background()))
+		r.expectAllReleased()
 		r.must(r.log.Close())
 	}
 	r.broker, r.sockets = nil, nil

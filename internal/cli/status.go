@@ -70,6 +70,7 @@ func printSummary(w io.Writer, status api.Status) {
 	if status.Archive.Enabled {
 		table.Row("Archive", fmt.Sprintf("%d messages behind", status.Archive.LagMessages))
 	}
+	table.Row("Memory", memorySummary(status.Memory))
 	table.Row("Dead letters", strconv.Itoa(status.DeadLetters))
 }
 
@@ -162,4 +163,15 @@ func routeNote(route api.RouteStatus) string {
 
 func seconds(count float64) time.Duration {
 	return time.Duration(count * float64(time.Second)).Round(time.Second)
+}
+
+func memorySummary(memory api.MemoryStatus) string {
+	if memory.LimitBytes == 0 {
+		return Bytes(memory.UsedBytes) + ", no limit"
+	}
+	summary := Bytes(memory.UsedBytes) + " of " + Bytes(memory.LimitBytes)
+	if memory.Full {
+		summary += ", FULL: new retained topics and persistent sessions are refused; see runbooks/memory.md"
+	}
+	return summary
 }

@@ -20,9 +20,11 @@ type Config struct {
 	sources  sources
 
 	// NodeID is empty when the runtime is to generate one.
-	NodeID      string      `key:"node_id" reload:"restart"`
-	DataDir     string      `key:"data_dir,path" reload:"restart"`
-	MaxHops     int         `key:"max_hops" min:"1" max:"255"`
+	NodeID  string `key:"node_id" reload:"restart"`
+	DataDir string `key:"data_dir,path" reload:"restart"`
+	MaxHops int    `key:"max_hops" min:"1" max:"255"`
+	// MaxMemory may be AutoMemory. Use MemoryLimit.
+	MaxMemory   int64       `key:"max_memory,memory" min:"1MiB"`
 	Log         Log         `key:"log"`
 	Admin       Admin       `key:"admin"`
 	Broker      Broker      `key:"broker"`

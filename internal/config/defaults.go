@@ -29,9 +29,10 @@ func DefaultIn(dataDir string) *Config {
 // defaults leaves out what depends on other keys; deriveDefaults adds that.
 func defaults() *Config {
 	return &Config{
-		MaxHops: 8,
-		Log:     Log{Level: "info", Format: "text"},
-		Admin:   Admin{Listen: "127.0.0.1:9883"},
+		MaxHops:   8,
+		MaxMemory: AutoMemory,
+		Log:       Log{Level: "info", Format: "text"},
+		Admin:     Admin{Listen: "127.0.0.1:9883"},
 		Broker: Broker{
 			Listeners:           []Listener{{Address: "127.0.0.1:1883"}},
 			ConnectTimeout:      10 * time.Second,

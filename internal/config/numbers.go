@@ -51,11 +51,14 @@ func (f *field) parseNumber(text string) (int64, error) {
 	lower := strings.ToLower(text)
 	if lower == "unlimited" || lower == "-1" {
 		switch f.kind {
-		case "byte_limit", "ttl", "session_ttl":
+		case "byte_limit", "memory", "ttl", "session_ttl":
 			return 0, nil
 		case "expiry":
 			return int64(NeverExpires), nil
 		}
+	}
+	if lower == "auto" && f.kind == "memory" {
+		return AutoMemory, nil
 	}
 	number, err := parseKind(f.kind, lower)
 	if err != nil {
@@ -85,7 +88,7 @@ func parseKind(kind, text string) (int64, error) {
 		return parseCount(strings.TrimSuffix(text, "ms"))
 	case "bytes":
 		return parseBytes(text)
-	case "byte_limit":
+	case "byte_limit", "memory":
 		size, err := parseBytes(text)
 		if err == nil && size == 0 {
 			err = errors.New("could mean nothing or everything; write a size such as 64MiB, or unlimited")
