@@ -51,9 +51,10 @@ type Node struct {
 	settings atomic.Pointer[config.Config]
 	// identity is zero while the node does not know its cluster, and has no
 	// Incarnation while it has no files for Raft.
-	identity atomic.Pointer[raftlog.Identity]
-	member   atomic.Pointer[consensus.Member] // nil while Raft does not run
-	refills  atomic.Uint64
+	identity            atomic.Pointer[raftlog.Identity]
+	member              atomic.Pointer[consensus.Member] // nil while Raft does not run
+	refills             atomic.Uint64
+	leaderClockOffsetMs atomic.Pointer[int64]
 	// superseded is set once a peer says that this node's cluster has been recovered without it.
 	superseded atomic.Bool
 
@@ -297,7 +298,7 @@ type promotion struct{ node *Node }
 func (p promotion) Start(log *durability.Log, lease *Lease) error {
 	p.node.archive.release()
 	err := p.node.Service.Start(log, lease)
-	if err == nil {
+	if p.node.leaderClockOffsetMs.Store(nil); err == nil {
 		p.node.Logger.Info("this member leads the cluster")
 	}
 	return err

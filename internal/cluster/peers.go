@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"holdfast/durability"
+	"holdfast/internal/api/clock"
 	"holdfast/internal/cluster/port"
 )
 
@@ -32,6 +33,7 @@ type report struct {
 	Mark       durability.Mark `json:"mark"`
 	HasArchive bool            `json:"has_archive,omitempty"`
 	Members    []Member        `json:"members,omitempty"`
+	WallUnixMs int64           `json:"wall_unix_ms"`
 }
 
 func (r report) lists(nodeID string) bool {
@@ -51,7 +53,7 @@ var errNotProbed = errors.New("it has not been tried yet")
 
 func (n *Node) ownReport() report {
 	identity := n.identity.Load()
-	r := report{NodeID: n.nodeID, ClusterID: identity.ClusterID, Incarnation: identity.Incarnation}
+	r := report{NodeID: n.nodeID, ClusterID: identity.ClusterID, Incarnation: identity.Incarnation, WallUnixMs: time.Now().UnixMilli()}
 	for _, m := range n.settings.Load().Cluster.Members {
 		r.Listed = append(r.Listed, m.NodeID)
 	}
@@ -183,6 +185,9 @@ func (n *Node) probe(ctx context.Context, nodeID string, p *peer) error {
 		if own := n.identity.Load().ClusterID; r.ClusterID != "" && own != "" && r.ClusterID != own {
 			return fmt.Errorf("member %s has joined another cluster", nodeID)
 		}
+		if r.Leads {
+			n.leaderClockOffsetMs.Store(new(r.WallUnixMs - clock.NowUnixMs()))
+		}
 		n.mu.Lock()
 		back := p.err != nil
 		p.report, p.err = r, nil
@@ -238,6 +243,15 @@ func (n *Node) leadingPeer() (leader report, found bool) {
 		}
 	}
 	return leader, found
+}
+
+// LeaderClockOffsetMs is how far the wall clock of the last other leader was ahead of
+// clock.NowUnixMs. It is not known if this member has led since, or has met no leader.
+func (n *Node) LeaderClockOffsetMs() (offsetMs int64, known bool) {
+	if measured := n.leaderClockOffsetMs.Load(); measured != nil {
+		return *measured, true
+	}
+	return 0, false
 }
 
 // Dial opens a stream to another member, for its Listen of that kind.
