@@ -58,7 +58,7 @@ func (l *loader) checkExactlyOnce(c *Config, route string, r *Route) {
 			l.fail(key, "session %q has max_qos: %d, and exactly_once needs QoS 2; remove one of them", end, s.MaxQoS)
 		case s.Mode == Ephemeral:
 			l.fail(key, "session %q is ephemeral, so the upstream forgets at each disconnect what was in flight; set its mode to persistent", end)
-		case s.Mode == Exclusive:
+		case s.Mode == Exclusive && c.Cluster == nil:
 			l.fail(key, "session %q is exclusive, and a standby with a log of its own cannot know what was in flight; "+
 				"set its mode to persistent, and use a cluster for failover", end)
 		}

@@ -41,6 +41,11 @@ func (d *dialMemory) use(c *settings) {
 
 // connect reports as unconfirmed a connection that should be replaced at once; see featureSearch.
 func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (conn *connection, unconfirmed bool, err error) {
+	if lease := s.options.Leadership; lease != nil {
+		if err := lease.Wait(ctx); err != nil {
+			return nil, false, err
+		}
+	}
 	s.memory.use(c)
 	to := &s.memory.addresses[min(how.Address, len(c.FallbackURLs))] // a reload may have shortened the list
 	conn = &connection{session: s, settings: c, address: to, first: &s.memory.addresses[0], durable: !how.CleanStart}
@@ -102,6 +107,7 @@ func (s *session) dialAMQP(ctx context.Context, c *settings, to *address) (*amqp
 	}
 	session := c.Session
 	session.URL = to.url
+	dialer.MayWrite = s.fence()
 	return amqp.Dial(ctx, session, dialer, secure)
 }
 

@@ -98,6 +98,9 @@ func (s *session) closeLease() {
 // fence returns the check to make before each write on a new connection. It is
 // bound to the present term, so that a later one cannot revive the connection.
 func (s *session) fence() func() error {
+	if s.options.Leadership != nil {
+		return s.options.Leadership.Check
+	}
 	if s.keeper == nil {
 		return func() error { return nil }
 	}

@@ -46,12 +46,21 @@ type Log interface {
 	Wait(position durability.Position, level durability.Level) error
 }
 
+// Leadership is the lease of a cluster's leader. It covers every session, in place of their own.
+type Leadership interface {
+	Check() error
+	// Wait returns once Check would pass.
+	Wait(ctx context.Context) error
+}
+
 // Options are what all sessions share.
 type Options struct {
 	NodeID string
-	Store  ledger.Store
-	Log    Log
-	Sink   Sink
+	// Leadership is nil on a single node.
+	Leadership Leadership
+	Store      ledger.Store
+	Log        Log
+	Sink       Sink
 	// PublishSystem sets a retained $SYS message on the local broker.
 	PublishSystem func(topic string, payload []byte)
 	Logger        hclog.Logger
@@ -60,18 +69,19 @@ type Options struct {
 // settings are one session's share of a config.
 type settings struct {
 	config.Session
+	takesLease                        bool
 	routes                            []router.Route
 	maxReceiveBytes, maxExpandedBytes int
 }
 
 func settingsOf(c *config.Config, session config.Session) *settings {
-	return &settings{Session: session, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize, maxExpandedBytes: c.Broker.MaxPacketSize}
+	return &settings{Session: session, takesLease: session.Mode == config.Exclusive && c.Cluster == nil, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize, maxExpandedBytes: c.Broker.MaxPacketSize}
 }
 
 func (c *settings) forMachine() machine.Settings {
 	policies := map[config.ReplayPolicy]classify.Policy{config.ReplayDrain: classify.Drain, config.ReplayDeadLetter: classify.Park}
 	return machine.Settings{
-		Name: c.Name, Mode: string(c.Mode), Ephemeral: c.Mode == config.Ephemeral, Exclusive: c.Mode == config.Exclusive,
+		Name: c.Name, Mode: string(c.Mode), Ephemeral: c.Mode == config.Ephemeral, Exclusive: c.takesLease,
 		Expiry: c.SessionExpiry, Grace: c.UnmatchedGrace, ReconcileTimeout: c.ReconcileTimeout,
 		Policy: policies[c.OnPinnedReplay], BarrierTopic: c.BarrierTopic, Routes: c.routes,
 		Backoff: machine.Backoff(c.Reconnect), Fallbacks: len(c.FallbackURLs),
@@ -158,7 +168,7 @@ func startSession(options Options, c *settings) (*session, error) {
 	}
 	s.settings.Store(c)
 	s.source.OnUnfetched(s.wantRefetch)
-	if c.Mode == config.Exclusive {
+	if c.takesLease {
 		var err error
 		s.keeper, err = lease.NewKeeper(lease.Options{Store: options.Store, Name: s.identity.Key(), Owner: options.NodeID, TTL: c.LeaseTTL, Logger: s.logger})
 		if err != nil {

@@ -23,6 +23,8 @@ type Dialer struct {
 	// ProxyTLS serves an https proxy; nil trusts the system's roots.
 	ProxyTLS *tls.Config
 	Meter    *Meter
+	// MayWrite, if set, is asked before each write, for a protocol whose client cannot ask itself.
+	MayWrite func() error
 }
 
 // Dial returns a stream to host:port. Every byte passes through what wrap makes
@@ -41,6 +43,9 @@ func (d Dialer) Dial(ctx context.Context, address string, wrap func(*net.TCPConn
 	if d.Meter != nil {
 		stream = metered{stream, d.Meter}
 	}
+	if d.MayWrite != nil {
+		stream = fenced{stream, d.MayWrite}
+	}
 	if err == nil && d.Proxy != nil {
 		stopWatching := context.AfterFunc(ctx, func() { _ = tcp.Close() })
 		if stream, err = d.tunnel(ctx, stream, address); !stopWatching() {
@@ -52,6 +57,19 @@ func (d Dialer) Dial(ctx context.Context, address string, wrap func(*net.TCPConn
 		return nil, d.blameProxy(err)
 	}
 	return stream, nil
+}
+
+type fenced struct {
+	net.Conn
+	mayWrite func() error
+}
+
+func (c fenced) Write(p []byte) (int, error) {
+	if err := c.mayWrite(); err != nil {
+		_ = c.Close()
+		return 0, err
+	}
+	return c.Conn.Write(p)
 }
 
 type metered struct {
