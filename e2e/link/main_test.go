@@ -8,7 +8,6 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/api"
-	"holdfast/internal/testenv"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -58,10 +57,4 @@ func waitTrouble(node *rig.Node, state, reason string, words ...string) {
 		}
 		return s.State == state && s.Reason == reason
 	})
-}
-
-// tlsListener returns an address, and the lines that make Mosquitto serve TLS on it.
-func tlsListener(t testing.TB, authority *testenv.Authority) (address string, lines []string) {
-	address, identity := testenv.FreeAddress(t), authority.Issue("cloud")
-	return address, []string{"listener " + testenv.Port(address) + " 127.0.0.1", "certfile " + identity.CertFile, "keyfile " + identity.KeyFile}
 }
