@@ -32,6 +32,8 @@ func TestRabbitMQ(t *testing.T) {
 			"nack":                    s.testNack,
 			"conflict":                s.testConflict,
 			"mistakes":                s.testMistakes,
+			"+ in a topic":            s.testWildcardInATopic,
+			"proxy and fallback":      s.testProxyAndFallback,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

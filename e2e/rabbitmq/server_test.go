@@ -25,8 +25,8 @@ const (
 // server is a RabbitMQ node with its own epmd, files and loopback ports.
 type server struct {
 	*testenv.Process
-	address, tlsAddress string
-	authority           *testenv.Authority
+	address, tlsAddress, mqttAddress string
+	authority                        *testenv.Authority
 
 	t      *testing.T
 	env    []string
@@ -36,9 +36,10 @@ type server struct {
 func startServer(t *testing.T) *server {
 	testenv.Program(t, "rabbitmq-server")
 	s := &server{t: t, address: testenv.FreeAddress(t), tlsAddress: testenv.FreeAddress(t), authority: testenv.NewAuthority(t)}
+	s.mqttAddress = testenv.FreeAddress(t)
 	s.output.ShowOnFailure(t, "rabbitmq")
 	dir, epmd, identity := t.TempDir(), testenv.FreeAddress(t), s.authority.Issue("rabbitmq")
-	testenv.WriteFile(t, filepath.Join(dir, "enabled_plugins"), "[].\n")
+	testenv.WriteFile(t, filepath.Join(dir, "enabled_plugins"), "[rabbitmq_mqtt].\n")
 	testenv.WriteFile(t, filepath.Join(dir, "rabbitmq.conf"), fmt.Sprintf(`
 listeners.tcp.1 = %s
 listeners.ssl.1 = %s
@@ -48,7 +49,8 @@ ssl_options.keyfile = %s
 ssl_options.verify = verify_peer
 ssl_options.fail_if_no_peer_cert = true
 max_message_size = %d
-`, s.address, s.tlsAddress, s.authority.File, identity.CertFile, identity.KeyFile, maxMessageBytes))
+mqtt.listeners.tcp.1 = %s
+`, s.address, s.tlsAddress, s.authority.File, identity.CertFile, identity.KeyFile, maxMessageBytes, s.mqttAddress))
 
 	const erlangFlags = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
 	s.env = []string{

@@ -5,6 +5,8 @@ import (
 	"math"
 	"net"
 	"syscall"
+
+	"holdfast/internal/mqtt/wsdeflate"
 )
 
 // keptFiles are for the log, the stores, the listeners and the admin port.
@@ -26,6 +28,9 @@ func MemoryBytes(conn net.Conn) int64 {
 	const tlsBytes, webSocketBytes = 40 << 10, 16 << 10
 	switch layer := conn.(type) {
 	case *webSocketConn:
+		if layer.compression.agreed() {
+			return wsdeflate.MemoryBytes + webSocketBytes + MemoryBytes(layer.Conn)
+		}
 		return webSocketBytes + MemoryBytes(layer.Conn)
 	case *tls.Conn, Relayed:
 		return tlsBytes
