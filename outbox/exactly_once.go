@@ -251,11 +251,14 @@ func (s *sender) abandonExchange(lane *Lane, index uint64) {
 	}
 	s.changePeer(func(p *peerRecord) { p.Swept = false })
 	s.sweep.next = 0
-	s.setExchange(lane, x, exchangeDoubted, false)
+	s.setExchangeNow(lane, x, exchangeDoubted)
 	s.options.Observe(lane.route, InDoubt, 1)
-	tx := s.options.Log.Begin()
-	defer tx.Commit()
-	lane.saveExchanges(tx)
+}
+
+// setExchangeNow also commits the change, with all that has been accepted so far.
+func (s *sender) setExchangeNow(lane *Lane, x *exchange, state exchangeState) {
+	s.setExchange(lane, x, state, false)
+	s.removeAccepted()
 }
 
 // sweep releases every packet ID that no exchange has, when the broker may hold some that

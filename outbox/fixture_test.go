@@ -37,6 +37,10 @@ func openFixture(t testing.TB, options durability.Options) *fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return fixtureOn(t, log)
+}
+
+func fixtureOn(t testing.TB, log *durability.Log) *fixture {
 	t.Cleanup(func() { _ = log.Close() })
 	f := &fixture{t: t, log: log, letters: OpenDeadLetters(log, nil), fates: map[Fate]int{}}
 	f.Outbox = Open(Options{Log: log, Session: "cloud", DeadLetters: f.letters, Observe: func(_ string, fate Fate, messages int) {

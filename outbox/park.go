@@ -59,6 +59,8 @@ func (s *sender) park(lane *Lane, entry []durability.Entry, cause Refusal) (park
 	_, err := lane.park(entry, cause)
 	if err != nil {
 		lane.parkLater(entry[0].Index, cause, err)
+	} else if x := lane.exchangeAt(entry[0].Index); x != nil && x.isUnsent() {
+		s.setExchangeNow(lane, x, exchangeClosed)
 	}
 	return err == nil
 }

@@ -64,7 +64,7 @@ func (o *Outbox) changePeer(change func(*peerRecord)) {
 func (o *Outbox) recoverExchanges() (err error) {
 	queues := o.options.Log.Queues(o.peerQueueName())
 	tx := o.options.Log.Begin()
-	generation := generationOf(tx)
+	generation := tx.Generation()
 	o.peer = peerRecord{Version: peerVersion, Generation: generation}
 	if len(queues) > 0 && queues[0].Name() == o.peerQueueName() {
 		o.peerQueue = queues[0]
@@ -81,13 +81,6 @@ func (o *Outbox) recoverExchanges() (err error) {
 		o.distrustLog(generation)
 	}
 	return err
-}
-
-func generationOf(tx *durability.Tx) string {
-	if log, ok := any(tx).(interface{ Generation() string }); ok {
-		return log.Generation()
-	}
-	return ""
 }
 
 func (l *Lane) recoverExchanges(tx *durability.Tx) (err error) {

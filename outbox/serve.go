@@ -40,6 +40,9 @@ type sender struct {
 	// overheadBytes is about what sending adds to a stored message.
 	overheadBytes int
 	ping          *stallPing
+	// beyondWindow lets the next message exceed the window of bytes. beyondWindowFor was then the oldest token.
+	beyondWindow    bool
+	beyondWindowFor uint64
 
 	// sent counts messages, and no other packets.
 	sent      int

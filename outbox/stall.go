@@ -29,12 +29,16 @@ func (s *sender) checkStall() error {
 		return nil
 	}
 	mayBeDropped := settings.MaxInFlight == 0 && s.mqtt != nil && s.flights[0].step == stepPublish && s.flights[0].behind > 0 && s.unconfirmed > 1
-	patience := timeout
-	if mayBeDropped && s.oldestIsOvertaken() && !s.mqtt.AnnouncesWindow() {
-		patience = min(patience, droppedAfter+4*s.window.roundTrip)
-	}
 	if link, ok := s.link.(heldLink); ok && link.HeldUntil().After(s.waitingSince) {
 		s.waitingSince = link.HeldUntil()
+	}
+	patience := timeout
+	if short := droppedAfter + 4*s.window.roundTrip; mayBeDropped && !s.mqtt.AnnouncesWindow() {
+		if s.oldestIsOvertaken() {
+			patience = min(patience, short)
+		} else {
+			s.sendBeyondWindow(s.waitingSince.Add(short / 2))
+		}
 	}
 	// Each stall in a row allows for a slower link, so a large message gets through in the end.
 	deadline := s.waitingSince.Add(patience + s.window.transferTime(s.flights[0].bytes)*time.Duration(1+s.stalls))
@@ -56,6 +60,18 @@ func (s *sender) checkStall() error {
 		s.explainStall(mayBeDropped)
 	}
 	return fmt.Errorf("%w: no acknowledgement for %s, with %d in flight", ErrStalled, patience.Round(time.Millisecond), s.unconfirmed)
+}
+
+// sendBeyondWindow lets one more message go at the given time, once for each oldest flight.
+// A window full of dropped messages would otherwise leave nothing to overtake them.
+func (s *sender) sendBeyondWindow(at time.Time) {
+	switch {
+	case s.beyondWindowFor == s.firstToken:
+	case time.Now().Before(at):
+		s.wakeBy(at)
+	default:
+		s.beyondWindowFor, s.beyondWindow = s.firstToken, true
+	}
 }
 
 // askBroker says to wait while the ping is unanswered and bytes still move.

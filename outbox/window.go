@@ -114,6 +114,9 @@ func (s *sender) byteRoom(lane *Lane, unsent uint64) (messages, bytes int, caugh
 	inFlight, extra := s.unconfirmedBytes+s.stagedBytes, s.window.bytes/2
 	bytes = s.window.bytes - inFlight
 	switch {
+	case s.beyondWindow:
+		s.beyondWindow = false
+		return 1, cost, true
 	case unsent == 1 && lane.sending.inFlight == 0 && cost <= minWindowBytes:
 		return 1, cost, true
 	case unsent <= uint64(max(extra/cost, 1)):
