@@ -10,7 +10,7 @@ import (
 )
 
 func (s *service) startBroker(cfg *config.Config) error {
-	policy, err := access.Load(cfg.Broker.PasswordFile, cfg.Broker.ACLFile)
+	policy, err := s.loadPolicy(cfg)
 	if err != nil {
 		return configError{err}
 	}

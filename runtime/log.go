@@ -13,7 +13,10 @@ import (
 // openLog recovers the log. If it fails later, the process ends.
 func (r *Runtime) openLog(_ context.Context, cfg *config.Config) (err error) {
 	settings := cfg.Durability
-	if err := datadir.CheckRestored(cfg.DataDir); err != nil {
+	if err := datadir.CheckRestored(cfg.DataDir); err != nil || cfg.Cluster != nil {
+		return err
+	}
+	if err := checkNotMember(cfg); err != nil {
 		return err
 	}
 	options := settings.LogOptions()

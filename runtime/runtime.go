@@ -20,6 +20,7 @@ import (
 	"holdfast/internal/api"
 	"holdfast/internal/api/version"
 	"holdfast/internal/broker/inprocess"
+	"holdfast/internal/cluster"
 	"holdfast/internal/config"
 	"holdfast/internal/files/datadir"
 )
@@ -58,7 +59,8 @@ type Runtime struct {
 	registerers  []prometheus.Registerer
 	admin        *admin.Server
 	adminAddress string
-	log          *durability.Log
+	log          *durability.Log // nil in a cluster, which opens its own
+	cluster      *cluster.Node   // nil on a single node
 	listeners    ports
 	publisher    *inprocess.Publisher
 	subscriber   *inprocess.Subscriber
@@ -108,7 +110,7 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 	}
 
 	for _, start := range []func(context.Context, *config.Config) error{
-		r.holdClock, r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serveAlone, r.acceptClients, r.acceptProgram, r.startReloader,
+		r.holdClock, r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serve, r.acceptClients, r.acceptProgram, r.startReloader,
 	} {
 		if err := errors.Join(ctx.Err(), context.Cause(r.life)); err != nil {
 			return nil, r.abandon(err)

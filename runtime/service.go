@@ -23,6 +23,7 @@ type service struct {
 	log     *durability.Log
 	// identity names this node to upstreams and in loop marks.
 	identity string
+	term     *term // nil on a single node
 
 	parts  parts
 	routes admin.Routes
@@ -35,10 +36,14 @@ type service struct {
 
 // startService runs the current config on a log, which stays the caller's to close after stopService.
 func (r *Runtime) startService(ctx context.Context, log *durability.Log) error {
+	return r.startServiceIn(ctx, log, nil)
+}
+
+func (r *Runtime) startServiceIn(ctx context.Context, log *durability.Log, term *term) error {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	s := &service{runtime: r, logger: r.logger, log: log, identity: r.nodeID}
 	cfg := r.config.Load()
+	s := &service{runtime: r, logger: r.logger, log: log, identity: cfg.Identity(r.nodeID), term: term}
 	for _, start := range []func(*config.Config) error{
 		s.readClock, s.reportLog, s.startStore, s.startArchive, s.startDispatch, s.startBroker, s.limitResources, s.followClock, s.startSessions,
 	} {
@@ -69,8 +74,11 @@ func (r *Runtime) stopService(ctx context.Context) error {
 	return s.parts.stop(ctx, nil)
 }
 
-// serveAlone runs one service for the life of the process, as a single node does.
-func (r *Runtime) serveAlone(ctx context.Context, _ *config.Config) error {
+// serve runs one service for the life of the process, or leaves it to the cluster to say when.
+func (r *Runtime) serve(ctx context.Context, cfg *config.Config) error {
+	if cfg.Cluster != nil {
+		return r.joinCluster(ctx, cfg)
+	}
 	r.parts.add(part{stop: r.stopService})
 	return r.startService(ctx, r.log)
 }

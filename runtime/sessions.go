@@ -9,7 +9,12 @@ import (
 )
 
 func (s *service) startSessions(cfg *config.Config) error {
+	var leadership upstream.Leadership
+	if s.term != nil {
+		leadership = s.term.lease
+	}
 	sessions, err := upstream.Start(upstream.Options{
+		Leadership:    leadership,
 		NodeID:        s.identity,
 		Store:         s.store,
 		Log:           s.log,

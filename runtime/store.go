@@ -17,7 +17,11 @@ const strayCheckInterval = 2 * time.Second
 
 // startStore does not wait for the store: the local broker serves whether or not it does.
 func (s *service) startStore(cfg *config.Config) error {
-	s.store = store.Open(store.OptionsFrom(cfg))
+	if s.term != nil {
+		s.store = store.InLog(s.log)
+	} else {
+		s.store = store.Open(store.OptionsFrom(cfg))
+	}
 	var strays atomic.Pointer[[]string]
 	strays.Store(new([]string))
 	s.parts.add(part{stop: func(context.Context) error {
