@@ -60,6 +60,9 @@ func (f *field) parseNumber(text string) (int64, error) {
 	if lower == "auto" && f.kind == "memory" {
 		return AutoMemory, nil
 	}
+	if lower == "auto" && f.kind == "auto_count" {
+		return 0, nil
+	}
 	number, err := parseKind(f.kind, lower)
 	if err != nil {
 		return 0, fmt.Errorf("%q %w", text, err)
@@ -84,6 +87,12 @@ func parseKind(kind, text string) (int64, error) {
 	switch kind {
 	case "count":
 		return parseCount(text)
+	case "auto_count":
+		count, err := parseCount(text)
+		if err != nil {
+			err = fmt.Errorf("%w, or auto", err)
+		}
+		return count, err
 	case "milliseconds":
 		return parseCount(strings.TrimSuffix(text, "ms"))
 	case "bytes":

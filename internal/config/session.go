@@ -38,6 +38,8 @@ type Session struct {
 	// TLS is non-nil exactly when one of the URLs, or the proxy, is encrypted.
 	TLS       *TLS          `key:"tls"`
 	Keepalive time.Duration `key:"keepalive,whole_seconds" max:"65535s"`
+	// MaxInflight is 0 for auto.
+	MaxInflight int `key:"max_inflight,auto_count" min:"1" max:"65535"`
 	// MaxPublishRate is in messages a second; 0 is unlimited.
 	MaxPublishRate float64 `key:"max_publish_rate"`
 	// MaxPacketSize is 0 when only the upstream's own limit applies.

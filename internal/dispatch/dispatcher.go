@@ -159,7 +159,7 @@ func (d *Dispatcher) Queued(session string) int {
 func (d *Dispatcher) Reconfigure(c *config.Config) {
 	destinations := map[string]destination{}
 	for _, session := range c.Sessions {
-		settings := outbox.Settings{MaxPublishRate: session.MaxPublishRate, ConfirmTimeout: session.PublishTimeout}
+		settings := outbox.Settings{MaxPublishRate: session.MaxPublishRate, ConfirmTimeout: session.PublishTimeout, MaxInFlight: session.MaxInflight}
 		if session.LoopMark && session.Protocol != config.Protocol311 && !session.IsAMQP() {
 			settings.LoopGuard = d.guard
 		}

@@ -92,6 +92,7 @@ func (c *settings) forMachine() machine.Settings {
 func needsReconnect(before, after config.Session) bool {
 	after.AckAfter, after.OnPinnedReplay, after.BarrierTopic = before.AckAfter, before.OnPinnedReplay, before.BarrierTopic
 	after.UnmatchedGrace, after.ReconcileTimeout, after.LeaseTTL = before.UnmatchedGrace, before.ReconcileTimeout, before.LeaseTTL
+	after.MaxInflight = before.MaxInflight
 	after.MaxPublishRate, after.LoopMark, after.PublishTimeout = before.MaxPublishRate, before.LoopMark, before.PublishTimeout
 	after.PasswordFile, after.Reconnect = before.PasswordFile, before.Reconnect
 	return !reflect.DeepEqual(before, after)
