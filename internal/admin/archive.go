@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
@@ -15,13 +17,23 @@ import (
 
 const (
 	defaultArchivePageRows = 100
-	archiveTimeout         = 30 * time.Second
+	defaultSQLRows         = 1000
+	// sqlPatience is how long a statement waits for one that is being stopped.
+	sqlPatience    = 2 * time.Second
+	archiveTimeout = 30 * time.Second
 )
 
 // Archive finds archived messages.
 type Archive interface {
 	Get(ctx context.Context, ulid string) (archive.Row, error)
 	List(ctx context.Context, selection archive.Selection) (archive.Page, error)
+	QueryApart(ctx context.Context, statement string, maxRows int) (archive.Table, error)
+}
+
+// sqlRequest is the body of POST /api/v1/archive/sql.
+type sqlRequest struct {
+	SQL   string `json:"sql"`
+	Limit int    `json:"limit"`
 }
 
 // HandleArchive serves /api/v1/archive.
@@ -35,6 +47,21 @@ func (routes *Routes) HandleArchive(messages Archive) {
 	}))
 	routes.Handle("GET /api/v1/archive/{ulid}", archiveJSON(func(r *http.Request) (archive.Row, error) {
 		return messages.Get(r.Context(), r.PathValue("ulid"))
+	}))
+	running := make(chan struct{}, 1) // the memory bound is for one statement
+	routes.Handle("POST /api/v1/archive/sql", archiveJSON(func(r *http.Request) (table archive.Table, err error) {
+		request, err := Body[sqlRequest](r)
+		if err != nil {
+			return table, err
+		}
+		_, _ = io.Copy(io.Discard, r.Body) // only from its end on does the server notice a caller who hangs up
+		select {
+		case running <- struct{}{}:
+			defer func() { <-running }()
+		case <-time.After(sqlPatience):
+			return table, api.Errorf(api.Conflict, "another statement is running; stop it, or wait up to %s", archiveTimeout)
+		}
+		return messages.QueryApart(r.Context(), request.SQL, cmp.Or(request.Limit, defaultSQLRows))
 	}))
 }
 

@@ -31,7 +31,7 @@ type Client struct {
 func (c *Client) httpClient() (client *http.Client, scheme string) {
 	transport := &http.Transport{DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, DisableKeepAlives: true}
 	if scheme = "http://"; c.CertFile != "" {
-		scheme, transport.TLSClientConfig = "https://", c.pinnedTLS()
+		scheme, transport.TLSClientConfig = "https://", TrustOnly(c.CertFile, c.CertFingerprint)
 	}
 	return &http.Client{Transport: transport}, scheme
 }

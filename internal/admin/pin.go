@@ -16,16 +16,16 @@ func Fingerprint(certificate []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// pinnedTLS trusts the process's own certificate and no other. A command dials the
-// address that the port is bound to, which the certificate need not name, and has no authority to ask.
-func (c *Client) pinnedTLS() *tls.Config {
+// TrustOnly trusts the certificate in a file, or the one with a fingerprint, and no other. A command
+// dials the address that its process's port is bound to, which the certificate need not name, and has no authority to ask.
+func TrustOnly(certFile, fingerprint string) *tls.Config {
 	return &tls.Config{
 		InsecureSkipVerify: true, // VerifyConnection does the checking
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if shown := Fingerprint(state.PeerCertificates[0].Raw); shown == c.CertFingerprint || shown == fingerprintOfFile(c.CertFile) {
+			if shown := Fingerprint(state.PeerCertificates[0].Raw); shown == fingerprint || shown == fingerprintOfFile(certFile) {
 				return nil
 			}
-			return fmt.Errorf("its certificate is not the one in %s; name the config that it runs with --config, as a user who can read that file", c.CertFile)
+			return fmt.Errorf("its certificate is not the one in %s; name the config that it runs with --config, as a user who can read that file", certFile)
 		},
 	}
 }

@@ -16,8 +16,10 @@ func ParseMoment(text string, now time.Time) (time.Time, error) {
 	if text = strings.TrimSpace(text); text == "" {
 		return time.Time{}, nil
 	}
+	// A time that is copied from a page may have its zone's name, and any kind of space.
+	plain := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(text), "UTC"), "(UTC)")
 	for _, layout := range momentLayouts {
-		if moment, err := time.Parse(layout, strings.ToUpper(strings.Replace(text, " ", "T", 1))); err == nil {
+		if moment, err := time.Parse(layout, strings.Join(strings.Fields(plain), "T")); err == nil {
 			return moment, nil
 		}
 	}

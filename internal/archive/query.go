@@ -40,7 +40,9 @@ func (r Reader) Query(ctx context.Context, text string, maxRows int) (Result, er
 	// on a huge value can be slow. The caller does not wait for that.
 	var result Result
 	done := make(chan error, 1)
-	go func() { done <- r.query(ctx, statement, maxRows, &result) }()
+	go func() {
+		done <- r.query(ctx, statement, uint64(maxRows)+1, &result.Columns, func(rows *sql.Rows) error { return result.read(rows, maxRows) })
+	}()
 	select {
 	case <-ctx.Done():
 		return Result{}, ctx.Err()
@@ -49,8 +51,10 @@ func (r Reader) Query(ctx context.Context, text string, maxRows int) (Result, er
 	}
 }
 
-func (r Reader) query(ctx context.Context, statement string, maxRows int, result *Result) error {
-	db, err := r.open(ctx)
+// query finds up to aheadRows rows before it reads any, unless that is 0: the driver
+// lets a context cancel a query only until its first row.
+func (r Reader) query(ctx context.Context, statement string, aheadRows uint64, columns *[]string, read func(*sql.Rows) error, pragmas ...string) error {
+	db, err := r.open(ctx, pragmas...)
 	if err != nil {
 		return err
 	}
@@ -63,13 +67,14 @@ func (r Reader) query(ctx context.Context, statement string, maxRows int, result
 	if err := confine(conn); err != nil {
 		return err
 	}
-	if result.Columns, err = describe(conn, statement); err != nil {
+	if *columns, err = describe(conn, statement); err != nil {
 		return err
 	}
 	switch firstKeyword(statement) {
 	case "SELECT", "WITH", "VALUES":
-		// The driver lets a context cancel a query only until its first row.
-		statement = fmt.Sprintf("WITH holdfast_result AS MATERIALIZED (SELECT * FROM (%s) LIMIT %d) SELECT * FROM holdfast_result", statement, uint64(maxRows)+1)
+		if aheadRows > 0 {
+			statement = fmt.Sprintf("WITH holdfast_result AS MATERIALIZED (SELECT * FROM (%s) LIMIT %d) SELECT * FROM holdfast_result", statement, aheadRows)
+		}
 	case "EXPLAIN", "PRAGMA":
 	default:
 		return errReadOnly
@@ -79,7 +84,7 @@ func (r Reader) query(ctx context.Context, statement string, maxRows int, result
 		return err
 	}
 	defer rows.Close()
-	return result.read(rows, maxRows)
+	return read(rows)
 }
 
 // confine adds what mode=ro lacks: it still allows ATTACH and VACUUM INTO,
@@ -145,16 +150,21 @@ func (r *Result) read(rows *sql.Rows, maxRows int) error {
 		if r.Truncated = len(r.Rows) == maxRows || size >= maxResultBytes; r.Truncated {
 			return nil
 		}
-		values, targets := make([]any, len(r.Columns)), make([]any, len(r.Columns))
-		for i := range values {
-			targets[i] = &values[i]
-		}
-		if err := rows.Scan(targets...); err != nil {
+		values, err := scanRow(rows, len(r.Columns))
+		if err != nil {
 			return err
 		}
 		r.Rows, size = append(r.Rows, values), size+sizeOf(values)
 	}
 	return rows.Err()
+}
+
+func scanRow(rows *sql.Rows, columns int) ([]any, error) {
+	values, targets := make([]any, columns), make([]any, columns)
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	return values, rows.Scan(targets...)
 }
 
 func sizeOf(values []any) (size int) {

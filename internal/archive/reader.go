@@ -61,11 +61,11 @@ func (r *Row) Bytes() ([]byte, error) {
 	return []byte(r.Payload), nil
 }
 
-func (r Reader) open(ctx context.Context) (*sql.DB, error) {
+func (r Reader) open(ctx context.Context, pragmas ...string) (*sql.DB, error) {
 	if _, err := os.Stat(r.Path); err != nil {
 		return nil, fmt.Errorf("no archive to read (archive.enabled starts one): %w", err)
 	}
-	db, err := openFile(r.Path, "ro", "busy_timeout(5000)")
+	db, err := openFile(r.Path, "ro", append(pragmas, "busy_timeout(5000)")...)
 	if err != nil {
 		return nil, err
 	}

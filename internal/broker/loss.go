@@ -83,7 +83,10 @@ func (b *Broker) noteUnheard(s *session, m *router.Message) {
 		return
 	}
 	e := s.event(api.EventUnrouted)
-	if e.Reason, e.Detail = reason, "no route takes it, and no client subscribes"; !repeat {
+	if e.Reason, e.Detail = reason, "no route takes it, and no client subscribes"; m.Retain {
+		e.Detail += ", so only the retained value changes"
+	}
+	if !repeat {
 		b.remember(e, m)
 	}
 	if b.tracer.On() {

@@ -29,7 +29,7 @@ func (s *session) publishRule(topic string) string {
 
 func (c *conn) traceConnect(resumed bool) {
 	e, s := c.event(api.EventConnect), c.session
-	switch e.Detail = c.version.String(); {
+	switch e.Detail = "MQTT " + c.version.String(); {
 	case resumed:
 		e.Detail += fmt.Sprintf(", resumes its session with %d filters and %d queued", len(s.subscriptions), s.queue.Len())
 	case s.persistent:
