@@ -149,7 +149,14 @@ func dlqDeleteCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		selection, err := selected(args)
 		if err == nil && len(args) == 0 {
-			err = confirm("Delete " + describeSelection(selection) + " for good?")
+			var count api.LetterCount
+			err = withDeadLetters(func(letters api.DeadLetters) (err error) {
+				count, err = letters.CountLetters(cmd.Context(), api.LetterQuery{Route: selection.Route, Reason: selection.Reason})
+				return err
+			})
+			if selection.Through = count.Through; err == nil {
+				err = confirm(fmt.Sprintf("Delete %s (%d) for good?", describeSelection(selection), count.Count))
+			}
 		}
 		if err != nil {
 			return err

@@ -69,6 +69,15 @@ func printLetterResult(w io.Writer, result api.LetterResult, verb string, asJSON
 		err = cli.PrintJSON(w, result)
 	} else {
 		_, err = fmt.Fprintf(w, "%s %s.\n", verb, countLetters(result.Done))
+		if result.ParkedAgain > 0 {
+			_, _ = fmt.Fprintf(w, "Of these, %d came back, and are parked again:\n", result.ParkedAgain)
+			for _, letter := range result.Reparked {
+				_, _ = fmt.Fprintf(w, "  %s: %s\n", letter.ID, cli.Escape(letter.Error))
+			}
+		}
+		if result.StillQueued {
+			_, _ = fmt.Fprintln(w, "Some still wait for their destination, which may yet refuse them.")
+		}
 	}
 	if err != nil || result.Failed == 0 {
 		return err

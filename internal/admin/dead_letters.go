@@ -27,6 +27,9 @@ func (routes *Routes) HandleDeadLetters(letters api.DeadLetters) {
 		}
 		return letters.ListLetters(r.Context(), query)
 	}))
+	routes.Handle("GET "+DeadLettersPath+"/count", JSON(func(r *http.Request) (api.LetterCount, error) {
+		return letters.CountLetters(r.Context(), api.LetterQuery{Route: r.URL.Query().Get("route"), Reason: r.URL.Query().Get("reason")})
+	}))
 	routes.Handle("GET "+DeadLettersPath+"/{id}", JSON(func(r *http.Request) (api.DeadLetter, error) {
 		return letters.ShowLetter(r.Context(), r.PathValue("id"))
 	}))
@@ -62,6 +65,11 @@ type RemoteDeadLetters struct{ Client *Client }
 // ListLetters implements DeadLetters.
 func (r RemoteDeadLetters) ListLetters(ctx context.Context, query api.LetterQuery) (api.LetterPage, error) {
 	return Get[api.LetterPage](ctx, r.Client, letterQueryPath(query))
+}
+
+// CountLetters implements DeadLetters.
+func (r RemoteDeadLetters) CountLetters(ctx context.Context, query api.LetterQuery) (api.LetterCount, error) {
+	return Get[api.LetterCount](ctx, r.Client, DeadLettersPath+"/count?"+url.Values{"route": {query.Route}, "reason": {query.Reason}}.Encode())
 }
 
 // ShowLetter implements DeadLetters.

@@ -53,6 +53,12 @@ type LetterPage struct {
 	Total int `json:"total"`
 }
 
+// LetterCount is how many dead letters match now.
+type LetterCount struct {
+	Count   int    `json:"count"`
+	Through string `json:"through"`
+}
+
 // LetterSelection names the dead letters that meet every given condition.
 // With no condition, All must be set.
 type LetterSelection struct {
@@ -60,6 +66,8 @@ type LetterSelection struct {
 	Route  string   `json:"route,omitempty"`
 	Reason string   `json:"reason,omitempty"`
 	All    bool     `json:"all,omitempty"`
+	// Through, from a LetterCount, leaves out the letters that were parked after that count.
+	Through string `json:"through,omitempty"`
 }
 
 // Empty reports whether nothing was selected.
@@ -79,10 +87,16 @@ type RedriveRequest struct {
 
 // LetterResult is the outcome of a redrive or a delete.
 type LetterResult struct {
+	// Done counts the letters that were queued again, or deleted.
 	Done int `json:"done"`
 	// Failed counts the letters that stay, and Failures explains the first of them.
 	Failed   int             `json:"failed"`
 	Failures []LetterFailure `json:"failures"`
+	// ParkedAgain counts those of Done that a destination refused again, and Reparked has the first by their new IDs.
+	ParkedAgain int             `json:"parked_again,omitempty"`
+	Reparked    []LetterFailure `json:"reparked,omitempty"`
+	// StillQueued is set if a destination had not answered for all of them yet, so more may be parked again.
+	StillQueued bool `json:"still_queued,omitempty"`
 }
 
 // LetterFailure says why a letter stays.
@@ -94,6 +108,7 @@ type LetterFailure struct {
 // DeadLetters is what the API needs of the dead letters.
 type DeadLetters interface {
 	ListLetters(context.Context, LetterQuery) (LetterPage, error)
+	CountLetters(context.Context, LetterQuery) (LetterCount, error)
 	ShowLetter(ctx context.Context, id string) (DeadLetter, error)
 	RedriveLetters(context.Context, RedriveRequest) (LetterResult, error)
 	DeleteLetters(context.Context, LetterSelection) (LetterResult, error)

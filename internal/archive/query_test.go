@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -59,7 +60,11 @@ func TestQueryEndsWithItsContext(t *testing.T) {
 	n := newNode(t).start()
 	for _, statement := range []string{countForever + `SELECT count(*) FROM n`, countForever + `SELECT i FROM n WHERE i = 1`} {
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-		if err := n.query(ctx, statement, 10, &Result{}); !errors.Is(err, context.DeadlineExceeded) {
+		if err := n.query(ctx, statement, 10, new([]string), func(rows *sql.Rows) error {
+			for rows.Next() {
+			}
+			return rows.Err()
+		}); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("%s: %v", statement, err)
 		}
 		cancel()

@@ -65,6 +65,7 @@ func (r *route) count(why drop) {
 type counters struct {
 	// Messages that the loop guard stopped, on a route or not.
 	returned, overHopLimit atomic.Uint64
+	lettersDeleted         atomic.Uint64
 
 	// mu guards routes, from which nothing is removed. It may be taken inside a Tx.
 	mu     sync.Mutex

@@ -74,12 +74,17 @@ func (l *Letters) ShowLetter(_ context.Context, id string) (api.DeadLetter, erro
 
 // DeleteLetters discards the selected letters for good.
 func (l *Letters) DeleteLetters(ctx context.Context, selection api.LetterSelection) (api.LetterResult, error) {
-	return l.each(ctx, selection, func(letter *outbox.Letter) error {
+	result, err := l.each(ctx, selection, func(letter *outbox.Letter) error {
 		tx := l.log.Begin()
 		defer tx.Commit()
 		l.store.Remove(tx, letter.ID)
 		return nil
 	})
+	if d := l.dispatcher; d != nil && result.Done > 0 {
+		d.counts.lettersDeleted.Add(uint64(result.Done))
+		d.logger.Warn("an operator deleted dead letters", "letters", result.Done, "route", selection.Route, "reason", selection.Reason)
+	}
+	return result, err
 }
 
 // each acts on the selected letters in order, and returns once the result is synced.
@@ -87,6 +92,10 @@ func (l *Letters) each(ctx context.Context, selection api.LetterSelection, act f
 	l.operating.Lock()
 	defer l.operating.Unlock()
 	result := api.LetterResult{Failures: []api.LetterFailure{}}
+	through, err := parseLetterMark(selection.Through)
+	if err != nil {
+		return result, err
+	}
 	candidates, err := l.candidates(selection)
 	if err != nil {
 		return result, err
@@ -94,7 +103,7 @@ func (l *Letters) each(ctx context.Context, selection api.LetterSelection, act f
 	for letter, err := range candidates {
 		if err != nil || ctx.Err() != nil {
 			return result, letterError(errors.Join(err, ctx.Err()))
-		} else if !matches(&letter, selection.Route, selection.Reason) {
+		} else if !matches(&letter, selection.Route, selection.Reason) || !through.covers(letter.ID) {
 			continue
 		}
 		if err := act(&letter); err == nil {

@@ -29,6 +29,7 @@ var (
 	letterLimitDesc    = describe("dead_letter_max_bytes", "dead_letters.max_bytes; 0 is unlimited.")
 	unmatchedDesc      = describe("dead_letters_unmatched", "Dead letters that are copies of unmatched deliveries.")
 	unmatchedBytesDesc = describe("dead_letter_unmatched_bytes", "Size of the copies of unmatched deliveries.")
+	deletedDesc        = describe("dead_letters_deleted_total", "Dead letters that an operator deleted.")
 	evictedDesc        = describe("dead_letter_unmatched_evicted_total", "Copies of unmatched deliveries that gave way to max_unmatched_bytes.")
 )
 
@@ -40,7 +41,7 @@ type collector struct{ dispatcher *Dispatcher }
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		messagesDesc, deliveredDesc, parkedDesc, rejectedDesc, excludedDesc, droppedDesc, queuedDesc, queuedBytesDesc, queueLimitDesc, oldestDesc,
-		inDoubtDesc, loopsDesc, lettersDesc, letterBytesDesc, letterLimitDesc, unmatchedDesc, unmatchedBytesDesc, evictedDesc,
+		inDoubtDesc, loopsDesc, lettersDesc, letterBytesDesc, letterLimitDesc, unmatchedDesc, unmatchedBytesDesc, evictedDesc, deletedDesc,
 	} {
 		out <- desc
 	}
@@ -83,6 +84,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge(unmatchedDesc, float64(stats.Unmatched))
 	gauge(unmatchedBytesDesc, float64(stats.UnmatchedBytes))
 	counter(evictedDesc, stats.Evicted)
+	counter(deletedDesc, d.counts.lettersDeleted.Load())
 }
 
 // queuesByRoute adds up the queues of a route that was moved to another session, and so has two.

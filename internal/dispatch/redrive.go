@@ -24,10 +24,15 @@ func (l *Letters) RedriveLetters(ctx context.Context, request api.RedriveRequest
 	case request.Via != "" && d.currentTable().byName[request.Via] == nil:
 		return api.LetterResult{}, api.Errorf(api.Invalid, "the running config has no route %q; `holdfast status` lists the routes", request.Via)
 	}
-	return l.each(ctx, request.LetterSelection, func(letter *outbox.Letter) error { return d.redrive(letter, request) })
+	sent := redriven{before: l.mark()}
+	result, err := l.each(ctx, request.LetterSelection, func(letter *outbox.Letter) error { return d.redrive(letter, request, &sent) })
+	if err == nil {
+		sent.report(ctx, l.store, &result)
+	}
+	return result, err
 }
 
-func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) error {
+func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest, sent *redriven) error {
 	nowUnixMs := clock.NowUnixMs()
 	if letter.Message.Expired(nowUnixMs) {
 		return errors.New("its publisher's message expiry has passed, so it can only be deleted")
@@ -65,6 +70,7 @@ func (d *Dispatcher) redrive(letter *outbox.Letter, request api.RedriveRequest) 
 	if p.message.Retain && letter.Route.From != router.Local {
 		d.source(b.Tx(), letter.Route.From).noteLatest(b.Tx(), &letter.Message, true)
 	}
+	sent.note(p.plan)
 	d.letters.Remove(b.Tx(), letter.ID)
 	return nil
 }
