@@ -20,4 +20,5 @@ routes:
     filter: telemetry/#
     to: cloud
     add_prefix: site1/
+    min_qos: 1
     max_queued_bytes: 2GiB

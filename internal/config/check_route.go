@@ -20,9 +20,6 @@ func (l *loader) checkRoute(c *Config, key string, r *Route) {
 		if r.Order != OrderFIFO {
 			l.refuse(key, "applies only to a route to a session, which has a backlog of its own", "order")
 		}
-		if r.SyncRetained {
-			l.warn(key+".sync_retained", "has no effect, because a route to local always fetches the upstream's retained values; remove it")
-		}
 	case toKnown:
 		l.refuse(key, "applies only to a route to local", "on_no_subscriber")
 	}
@@ -33,6 +30,9 @@ func (l *loader) checkRoute(c *Config, key string, r *Route) {
 	l.checkPrefixes(key, r)
 	l.checkTemplate(key, r)
 	l.checkExclude(key, r)
+	if _, shared := router.UpstreamFilter(r.Filter); shared && r.SyncRetained && r.From != router.Local {
+		l.warn(key+".sync_retained", "has no effect, because a shared subscription brings no stored values; remove it, or unshare the filter")
+	}
 	if r.ExactlyOnce {
 		l.checkExactlyOnce(c, key, r)
 	}

@@ -108,6 +108,7 @@ func TestErrors(t *testing.T) {
 		{route(in + ", exactly_once: true, qos: 1"), "6: routes[0].qos", "qos: 2"},
 		{route(out+", exactly_once: true") + "durability: {enabled: false}", "6: routes[0].exactly_once", "durability.enabled"},
 		{route(in+", exactly_once: true") + "durability: {persist: {queues: memory}}", "6: routes[0].exactly_once", "durability.persist"},
+		{session(mqtt+", max_qos: 1") + onceToS, "3: routes[0].exactly_once", "max_qos"},
 		{session("url: amqp://h") + onceToS, "3: routes[0].exactly_once", "AMQP"},
 		{session(mqtt+", mode: ephemeral") + onceToS, "3: routes[0].exactly_once", "ephemeral"},
 		{session(mqtt+", mode: exclusive") + onceToS, "3: routes[0].exactly_once", "exclusive"},

@@ -152,6 +152,8 @@ type Route struct {
 	// Topic is a template, which takes the place of both prefixes.
 	Topic string `key:"topic"`
 
+	SyncRetained bool `key:"sync_retained"`
+
 	// OnNoSubscriber applies to a route to local.
 	OnNoSubscriber string `key:"on_no_subscriber" oneof:"drop dead_letter"`
 
@@ -159,7 +161,6 @@ type Route struct {
 	MaxQueuedBytes int64         `key:"max_queued_bytes,byte_limit"`
 	Overflow       Overflow      `key:"overflow" oneof:"reject drop_oldest drop_newest"`
 	MessageTTL     time.Duration `key:"message_ttl,ttl"`
-	SyncRetained   bool          `key:"sync_retained"`
 	Order          string        `key:"order" oneof:"fifo live_first"`
 }
 
