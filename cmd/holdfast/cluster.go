@@ -22,7 +22,7 @@ func init() {
 All but recover work on any running member, and under traffic.`,
 		Example: "  holdfast cluster status\n  holdfast cluster transfer b\n  holdfast cluster add d host-d:7883",
 	}
-	group.AddCommand(clusterStatusCommand(), clusterTransferCommand(), clusterAddCommand(), clusterRemoveCommand())
+	group.AddCommand(clusterStatusCommand(), clusterTransferCommand(), clusterAddCommand(), clusterRemoveCommand(), clusterRecoverCommand())
 	root.AddCommand(group)
 }
 
