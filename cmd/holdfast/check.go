@@ -23,8 +23,8 @@ func init() {
 		Use:   "check",
 		Short: "Validate the config, and say what each route survives",
 		Long: `Check validates the config and the files that it refers to, and reports all errors at once.
-For each route it says whether acknowledged messages survive an outage, a crash
-and a power cut, and names the weakest setting. It changes nothing and connects nowhere.`,
+For each route it says whether acknowledged messages survive an outage, a crash, a power
+cut and the loss of the host, and names the weakest setting. It changes nothing and connects nowhere.`,
 		Example: `  holdfast check --config site.yaml
   holdfast check --json | jq '.routes[] | select(.power_cut != "yes")'`,
 		Args: cobra.NoArgs,

@@ -71,8 +71,6 @@ type Broker struct {
 	// sliceTime is that constant, except in tests whose clock stands still.
 	sliceTime time.Duration
 
-	willGrace time.Duration // 0 outside a cluster
-
 	running    sync.WaitGroup // connections and housekeeping
 	stopped    chan struct{}  // closed, under the lock, once every client has been told to go
 	housework  chan struct{}  // wakes housekeeping before its next tick
@@ -84,12 +82,13 @@ type Broker struct {
 	readBuffers  atomic.Int64  // the pooled ones that readers have
 	progress     atomic.Uint64 // gives each step of a transfer a number of its own
 
-	mu       sync.Mutex // guards all below
-	batch    Batch      // the one that Begin hands out
-	settings *settings
-	stopping bool
-	counters counters
-	losers   losers
+	mu        sync.Mutex // guards all below
+	batch     Batch      // the one that Begin hands out
+	settings  *settings
+	stopping  bool
+	willGrace time.Duration // 0 outside a cluster
+	counters  counters
+	losers    losers
 
 	conns     map[*conn]struct{} // every open socket, also before CONNECT and while closing
 	connected int                // how many of conns have a session and are not closing

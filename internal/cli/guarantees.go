@@ -16,9 +16,9 @@ func PrintGuarantees(w io.Writer, r guarantees.Report) error {
 	if len(routes) == 0 {
 		routes = []guarantees.Route{r.Broker}
 	}
-	table := NewTable(w, "ROUTE", "FROM", "TO", "OUTAGE", "CRASH", "POWER CUT", "WEAKEST SETTING")
+	table := NewTable(w, "ROUTE", "FROM", "TO", "OUTAGE", "CRASH", "POWER CUT", "HOST LOSS", "WEAKEST SETTING")
 	for _, route := range routes {
-		table.Row(route.Name, route.From, route.To, string(route.Outage), string(route.Crash), string(route.PowerCut), cmp.Or(route.Weakest, "none"))
+		table.Row(route.Name, route.From, route.To, string(route.Outage), string(route.Crash), string(route.PowerCut), string(route.HostLoss), cmp.Or(route.Weakest, "none"))
 	}
 	if err := table.Flush(); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"holdfast/internal/config"
+	"holdfast/router"
 )
 
 // Verdict says whether messages survive one kind of failure.
@@ -55,6 +56,8 @@ type Route struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	Survives
+	// HostLoss is the loss of this host for good, with its disk.
+	HostLoss Verdict `json:"host_loss"`
 	// StoresQoS0 says that the verdicts hold for QoS 0 too.
 	StoresQoS0  bool `json:"stores_qos0"`
 	ExactlyOnce bool `json:"exactly_once"`
@@ -90,6 +93,11 @@ func analyzeRoute(c *config.Config, r config.Route) Route {
 		route.Outage = worse(route.Outage, w.survives.Outage)
 		route.Crash = worse(route.Crash, w.survives.Crash)
 		route.PowerCut = worse(route.PowerCut, w.survives.PowerCut)
+	}
+	// Another host has the message only in a cluster, or while the upstream waits for the destination.
+	route.HostLoss = No
+	if source, _ := c.Session(r.From); c.Cluster != nil || source.AckAfter == config.AckAfterDestination && r.To != router.Local {
+		route.HostLoss = route.Crash
 	}
 	if len(route.Weaknesses) > 0 {
 		route.Weakest = route.Weaknesses[0].Setting

@@ -63,6 +63,29 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestHostLoss(t *testing.T) {
+	for _, c := range []struct {
+		clustered            bool
+		session, route, want string
+	}{
+		{false, "", out, "partly no"},
+		{false, "", across, "yes no"},
+		{false, "ack_after: destination", across, "yes yes"},
+		{false, "ack_after: destination", in, "yes no"},
+		{true, "", out, "yes yes"},
+		{true, "ack_after: write", in, "yes yes"},
+		{true, "mode: ephemeral", in, "no no"},
+	} {
+		cfg := load(t, "", c.session, c.route)
+		if c.clustered {
+			cfg.Cluster = &config.Cluster{}
+		}
+		if route := Analyze(cfg).Routes[0]; fmt.Sprint(route.PowerCut, " ", route.HostLoss) != c.want {
+			t.Errorf("%+v: got %+v", c, route)
+		}
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	const old, unmarked, sharedIn = "protocol: 3.1.1", "loop_mark: false", "from: a, to: local, filter: $share/g/x/#"
 	for _, c := range []struct {
@@ -86,6 +109,7 @@ func TestWarnings(t *testing.T) {
 		{"broker: {listeners: [{address: ':1883'}]}", "", nil, "admits nobody"},
 		{"", "", []string{"from: local, to: a, filter: $SYS/#"}, "under $SYS"},
 		{"", "", []string{"from: local, to: a, filter: $SYS/#, add_prefix: edge/"}, ""},
+		{"broker: {listeners: [{address: '127.0.0.1:1883', proxy_protocol: [127.0.0.1]}]}", "", nil, "from its load balancer too"},
 		{"", "lease_ttl: 5s", nil, "no effect"},
 	} {
 		got := strings.Join(Analyze(load(t, c.top, c.session, c.routes...)).Warnings, "\n")

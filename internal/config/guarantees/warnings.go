@@ -17,7 +17,7 @@ func warnings(c *config.Config) []string {
 	}
 	for _, r := range c.Routes {
 		source, _ := c.Session(r.From)
-		if source.Mode == config.Exclusive && r.To == router.Local && r.OnNoSubscriber == config.NoSubscriberDrop {
+		if c.Cluster == nil && source.Mode == config.Exclusive && r.To == router.Local && r.OnNoSubscriber == config.NoSubscriberDrop {
 			warn("route %s: after a failover, exclusive session %s delivers to a host where there may be no subscriber, and those messages are dropped; "+
 				"set on_no_subscriber: dead_letter, and let devices hold sessions on the standby too", r.Name, source.Name)
 		}
@@ -33,6 +33,9 @@ func warnings(c *config.Config) []string {
 	}
 	found = append(found, loopWarnings(c)...)
 	for _, l := range c.Broker.Listeners {
+		if len(l.ProxyProtocol) > 0 && c.Broker.AdmitsAnonymous(l) && c.Broker.AllowAnonymous == nil {
+			warn("listener %s is on loopback, so it admits anonymous clients, those from its load balancer too; set broker.password_file, or allow_anonymous", l.Address)
+		}
 		if !c.Broker.AdmitsAnonymous(l) && c.Broker.PasswordFile == "" && !l.UseIdentityAsUsername {
 			warn("listener %s admits nobody; set broker.password_file, or allow_anonymous: true", l.Address)
 		}

@@ -42,7 +42,8 @@ func weaknesses(c *config.Config, r config.Route) []Weakness {
 		found.ofOutbox(r)
 	}
 	// The upstream keeps its copy until the destination has one, so the log does not matter.
-	if source.AckAfter != config.AckAfterDestination || r.To == router.Local {
+	// Nor do its settings in a cluster, where every acknowledgement follows a majority's sync.
+	if c.Cluster == nil && (source.AckAfter != config.AckAfterDestination || r.To == router.Local) {
 		found.ofLog(c.Durability, source, r.ExactlyOnce)
 	}
 	return found
