@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"time"
 
 	"holdfast/internal/api"
 	"holdfast/internal/broker"
@@ -16,7 +17,7 @@ func (s *service) startBroker(cfg *config.Config) error {
 	}
 	s.broker, err = broker.New(broker.Options{
 		Log: s.log, Config: cfg.Broker, Persist: cfg.Durability.Persist,
-		Policy: policy, Gate: s.dispatcher, Tracer: s.dispatcher.Tracer(), Logger: s.logger.Named("broker"),
+		Policy: policy, WillGrace: willGrace(cfg), Gate: s.dispatcher, Tracer: s.dispatcher.Tracer(), Logger: s.logger.Named("broker"),
 	})
 	if err != nil {
 		return err
@@ -44,5 +45,15 @@ func (s *service) prepareBroker(_ context.Context, _, next *config.Config, plan 
 		plan.Refuse("%v", err)
 		return nil
 	}
-	return func() { s.broker.Reconfigure(next.Broker, policy) }
+	return func() {
+		s.broker.SetWillGrace(willGrace(next))
+		s.broker.Reconfigure(next.Broker, policy)
+	}
+}
+
+func willGrace(cfg *config.Config) time.Duration {
+	if cfg.Cluster == nil {
+		return 0
+	}
+	return cfg.Cluster.WillGrace
 }

@@ -120,9 +120,11 @@ func (r *Runtime) accept(p *port) {
 	r.logger.Info("listening", "address", p.Addr().String(), "tls", p.tls != nil, "websocket", p.endpoint.WebSocket)
 }
 
-// admit hands a new connection to the broker, or ends it if none runs. It does not block.
+// admit hands a new connection to the broker, which may be another member's, or ends it if none runs. It does not block.
 func (r *Runtime) admit(socket net.Conn, endpoint *config.Listener) {
-	if s := r.service.Load(); s != nil {
+	if f := r.front.Load(); f != nil {
+		f.relay.Admit(socket, endpoint)
+	} else if s := r.service.Load(); s != nil {
 		s.broker.Admit(socket, endpoint)
 	} else {
 		listener.Abort(socket)
@@ -210,6 +212,9 @@ func (r *Runtime) updatePort(p *port, endpoint config.Listener) {
 	if s := r.service.Load(); s != nil {
 		s.broker.DisconnectUntrusted(endpoint.Address, p.StillTrusts)
 	}
+	if f := r.front.Load(); f != nil {
+		f.relay.DisconnectUntrusted(endpoint.Address, p.StillTrusts)
+	}
 }
 
 // moveListeners is the one step of a reload that can fail, since only binding an address
@@ -228,6 +233,9 @@ func (r *Runtime) moveListeners(current, next *config.Config) error {
 	for _, p := range going {
 		if s := r.service.Load(); s != nil {
 			s.broker.DisconnectListener(p.endpoint)
+		}
+		if f := r.front.Load(); f != nil {
+			f.relay.DisconnectListener(p.endpoint)
 		}
 		r.logger.Info("stopped listening", "address", p.Addr().String())
 	}

@@ -105,8 +105,11 @@ func (l *reloader) exposeMetrics() error {
 // Plan says what applying a file would do.
 func (l *reloader) Plan(ctx context.Context, file string) (api.Plan, error) {
 	l.runtime.changing.Lock()
-	defer l.runtime.changing.Unlock()
 	c, err := l.prepare(ctx, file)
+	l.runtime.changing.Unlock()
+	if f := l.runtime.front.Load(); f != nil && err == nil {
+		return f.survey.withLeadersPlan(ctx, c.plan, file)
+	}
 	return c.plan, err
 }
 

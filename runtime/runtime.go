@@ -74,6 +74,7 @@ type Runtime struct {
 	config   atomic.Pointer[config.Config]
 	service  atomic.Pointer[service] // nil while none runs
 	reloader reloader
+	front    atomic.Pointer[front] // nil on a single node
 
 	// life ends when a stop is asked for or a part fails. stopErr is set before done closes.
 	life    context.Context
@@ -110,7 +111,7 @@ func Start(ctx context.Context, options Options) (*Runtime, error) {
 	}
 
 	for _, start := range []func(context.Context, *config.Config) error{
-		r.holdClock, r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serve, r.acceptClients, r.acceptProgram, r.startReloader,
+		r.holdClock, r.lockDataDir, r.exposeProcess, r.startAdmin, r.openLog, r.bindListeners, r.serve, r.startFront, r.acceptClients, r.acceptProgram, r.startReloader,
 	} {
 		if err := errors.Join(ctx.Err(), context.Cause(r.life)); err != nil {
 			return nil, r.abandon(err)

@@ -67,14 +67,30 @@ func (r reporter) service() *service {
 	return r.runtime.service.Load()
 }
 
+// Level is the leader's, in a cluster.
 func (r reporter) Level() api.Level {
+	if f := r.runtime.front.Load(); f != nil && r.service() == nil && r.runtime.phase() == api.PhaseServing {
+		return f.survey.level()
+	}
+	return r.ownLevel()
+}
+
+func (r reporter) ownLevel() api.Level {
 	if s := r.service(); s != nil {
 		return s.parts.level()
 	}
 	return api.LevelLive
 }
 
+// Status describes the whole cluster, in one.
 func (r reporter) Status() api.Status {
+	if f := r.runtime.front.Load(); f != nil {
+		return f.survey.status()
+	}
+	return r.ownStatus()
+}
+
+func (r reporter) ownStatus() api.Status {
 	s := r.service()
 	status := api.Status{ProcessStatus: api.ProcessStatus{
 		NodeID:        r.runtime.nodeID,

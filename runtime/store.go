@@ -22,6 +22,9 @@ func (s *service) startStore(cfg *config.Config) error {
 	} else {
 		s.store = store.Open(store.OptionsFrom(cfg))
 	}
+	if cfg.Cluster != nil {
+		s.routes.HandleLedger(s.store)
+	}
 	var strays atomic.Pointer[[]string]
 	strays.Store(new([]string))
 	s.parts.add(part{stop: func(context.Context) error {

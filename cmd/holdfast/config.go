@@ -60,8 +60,9 @@ func loadConfig() (*config.Config, error) {
 
 // connect returns a client for the process that runs the config. It tolerates
 // a broken file, since status has to show why that was not applied.
-func connect() *admin.Client {
-	cfg := config.Locate(configPath())
+func connect() *admin.Client { return connectTo(config.Locate(configPath())) }
+
+func connectTo(cfg *config.Config) *admin.Client {
 	holder, found := datadir.HolderOf(cfg.DataDir)
 	if !found {
 		holder, found = datadir.HolderByConfig(cfg.Path)

@@ -7,7 +7,6 @@ import (
 
 	"holdfast/internal/cli"
 	"holdfast/internal/cli/ledgerops"
-	"holdfast/internal/store"
 	"holdfast/lease"
 )
 
@@ -17,7 +16,8 @@ func init() {
 		Short: "Read and mend the record of upstream filters",
 		Long: `Read and mend the record of the filters that each upstream broker holds.
 
-These commands use the store directly, so they work whether or not Holdfast runs.`,
+These commands use the store directly, so they work whether or not Holdfast runs.
+In a cluster they go through the running member to the leader.`,
 		Example: "  holdfast ledger show\n  holdfast ledger seed cloud 'site1/cmd/#'",
 	}
 	group.AddCommand(ledgerShowCommand(), ledgerRoutesCommand(), ledgerWaitLeaseCommand(),
@@ -33,7 +33,7 @@ func onLedger(cmd *cobra.Command, run func(operator *ledgerops.Operator, args []
 		if err != nil {
 			return err
 		}
-		opened := store.Open(store.OptionsFrom(cfg))
+		opened := openStore(cfg)
 		defer opened.Close()
 		return run(ledgerops.New(cfg, opened), args)
 	}

@@ -103,6 +103,6 @@ See runbooks/ledger-move.md.`,
 		if *asJSON {
 			return cli.PrintJSON(cmd.OutOrStdout(), record)
 		}
-		return ledgerSay(cmd, fmt.Sprintf("The record of session %s is now under %s. Give any standby the new url too.", args[0], record.Broker))
+		return ledgerSay(cmd, fmt.Sprintf("The record of session %s is now under %s. Give any standby or other member the new url too, and reload it.", args[0], record.Broker))
 	})
 }

@@ -69,7 +69,15 @@ func openLedgerStore(file string) (*store.Store, error) {
 	if err != nil {
 		return nil, cli.Usage(err)
 	}
-	return store.Open(store.OptionsFrom(cfg)), nil
+	return openStore(cfg), nil
+}
+
+// openStore reaches a cluster's ledger through the running member: it is in the log, which only the leader may write.
+func openStore(cfg *config.Config) *store.Store {
+	if cfg.Cluster != nil {
+		return store.OpenRemote("of cluster "+cfg.Cluster.Name, connectTo(cfg).Ledger())
+	}
+	return store.Open(store.OptionsFrom(cfg))
 }
 
 func ledgerInitCommand() *cobra.Command {
