@@ -57,19 +57,23 @@ func TestCompressionIsUsedOnlyWhereBothEndsHaveIt(t *testing.T) {
 	}
 }
 
-func TestDeliveryThatWouldExpandTooFarIsParkedUncompressed(t *testing.T) {
+func TestDeliveryThatWouldExpandTooFarComesUncompressed(t *testing.T) {
 	t.Parallel()
-	shore, address := startShore(t, ", compression: true")
-	node := startFull(t, "broker: {max_packet_size: 100KiB}\n"+site("ws://"+address, ", compression: true", routeUp, routeDown))
-	client(t, shore.Address).Publish("down/large", strings.Repeat("0", 1<<20))
-	if letter := waitLetters(t, node, 1)[0]; letter.Reason != "too_large" {
-		t.Errorf("got %+v", letter)
+	const size = 5 << 20
+	for _, limit := range []string{"broker: {max_packet_size: 100KiB}", "max_memory: 8MiB"} {
+		shore, address := startShore(t, ", compression: true")
+		node := startFull(t, limit+"\n"+site("ws://"+address, ", compression: true", routeUp, routeDown))
+		client(t, shore.Address).Publish("down/large", strings.Repeat("0", size))
+		node.WaitMetric(1, "holdfast_session_received_total")
+		waitTrouble(node, "full", "setting_refused", "max_packet_size or max_memory")
+		if s := node.Session("cloud"); s.Compression != "none" || s.ReceivedBytes < size {
+			t.Errorf("%s: it was inflated: %+v", limit, s)
+		}
+		if strings.HasPrefix(limit, "broker") && waitLetters(t, node, 1)[0].Reason != "too_large" {
+			t.Error("it was not parked as too large")
+		}
+		expectTraffic(t, node, shore.Address)
 	}
-	waitTrouble(node, "full", "setting_refused", "max_packet_size")
-	if s := node.Session("cloud"); s.Compression != "none" || s.ReceivedBytes < 1<<20 {
-		t.Errorf("it was inflated: %+v", s)
-	}
-	expectTraffic(t, node, shore.Address)
 }
 
 func TestLingerGathersWritesBothWays(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/api"
+	"holdfast/internal/mqtt"
 	"holdfast/internal/testenv"
 )
 
@@ -38,12 +39,18 @@ func TestRestartedBrokerGetsItsFiltersBack(t *testing.T) {
 
 func TestLoweredQoSIsNamedWhileOtherRoutesFlow(t *testing.T) {
 	t.Parallel()
-	s := &site{t: t, upstream: testenv.StartMosquitto(t, "max_qos 1")}
-	s.proxy = rig.StartProxy(t, s.upstream.Address)
+	s := &site{t: t, upstream: testenv.StartMosquitto(t)}
+	url := rig.StartMeddler(t, s.upstream.Address, func(kind mqtt.Type, _ bool, packet []byte) rig.Verdict {
+		if granted := &packet[len(packet)-1]; kind == mqtt.SUBACK && *granted == 2 {
+			*granted = 0
+		}
+		return rig.Forward
+	})
+	s.proxy = rig.StartProxy(t, strings.TrimPrefix(url, "mqtt://"))
 	s.Node = rig.Start(t, s.config(commands, strings.Replace(telemetry, "}", ", qos: 2}", 1)))
 	handler := s.handler()
 	s.waitReason("qos_lowered")
-	rig.Contains(t, s.follow("session-trouble.md", "Look"), "site1/data/#", "lowered QoS 2 to QoS 1")
+	rig.Contains(t, s.follow("session-trouble.md", "Look"), "site1/data/#", "lowered QoS 2 to QoS 0")
 	s.publish(commandTopic, 0, 5)
 	handler.ExpectAll(5)
 	if level := s.Status().Level; level != api.LevelConnected {

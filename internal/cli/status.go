@@ -112,6 +112,9 @@ func sessionNote(session api.SessionStatus) string {
 	if session.URLInUse != "" && session.URLInUse != session.URL {
 		notes = append(notes, "on a fallback address")
 	}
+	if session.Compression != "" && session.Compression != "none" {
+		notes = append(notes, "compressed")
+	}
 	if lease := session.Lease; lease != nil && lease.Owner == "" {
 		notes = append(notes, "no lease owner")
 	} else if lease != nil {

@@ -36,6 +36,9 @@ func (l *loader) checkRoute(c *Config, key string, r *Route) {
 	if r.ExactlyOnce {
 		l.checkExactlyOnce(c, key, r)
 	}
+	if destination, ok := c.Session(r.To); ok && r.SyncRetained && !destination.Retain {
+		l.warn(key+".sync_retained", "repeats values that session %q then sends unretained, because it has retain: false; remove one of them", r.To)
+	}
 	if r.MinQoS > r.QoS && !l.failed[key+".qos"] {
 		l.fail(key+".min_qos", "is above qos (%d), which is a ceiling; raise qos, or remove min_qos", r.QoS)
 	}

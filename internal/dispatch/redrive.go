@@ -83,7 +83,8 @@ func (t *table) redriveRoutes(letter *outbox.Letter, request api.RedriveRequest)
 		}
 	case request.CurrentRoutes || letter.Route.To == "":
 		for _, r := range t.routes {
-			if r.From == letter.Route.From && router.Match(r.Filter, letter.Message.Topic) && !r.Exclude.Match(letter.Message.Topic) {
+			if topic := letter.Message.Topic; r.From == letter.Route.From &&
+				(router.Match(r.TopicFilter(), topic) || router.Match(r.Filter, topic)) && !r.Exclude.Match(topic) {
 				routes = append(routes, r.Route)
 			}
 		}

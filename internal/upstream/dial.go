@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"time"
 
 	"holdfast/internal/config"
@@ -29,13 +30,15 @@ type address struct {
 	search     featureSearch
 }
 
+func newTickets() tls.ClientSessionCache { return tls.NewLRUClientSessionCache(1) }
+
 func (d *dialMemory) use(c *settings) {
 	if d.addresses != nil && !needsReconnect(d.settings, c.Session) {
 		return
 	}
 	*d = dialMemory{settings: c.Session}
 	for _, url := range c.URLs() {
-		d.addresses = append(d.addresses, address{url: url, tlsTickets: tls.NewLRUClientSessionCache(1)})
+		d.addresses = append(d.addresses, address{url: url, tlsTickets: newTickets()})
 	}
 }
 
@@ -48,6 +51,12 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (c
 	}
 	s.memory.use(c)
 	to := &s.memory.addresses[min(how.Address, len(c.FallbackURLs))] // a reload may have shortened the list
+	defer func() {
+		// A broker that forgets our certificate in a resumed session would otherwise refuse us for good.
+		if _, inHandshake := errors.AsType[*link.HandshakeError](err); inHandshake || transport.IsRefusedLogin(err) {
+			to.tlsTickets = newTickets()
+		}
+	}()
 	conn = &connection{session: s, settings: c, address: to, first: &s.memory.addresses[0], durable: !how.CleanStart}
 	if c.IsAMQP() {
 		conn.link, err = s.dialAMQP(ctx, c, to)

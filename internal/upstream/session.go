@@ -75,7 +75,15 @@ type settings struct {
 }
 
 func settingsOf(c *config.Config, session config.Session) *settings {
-	return &settings{Session: session, takesLease: session.Mode == config.Exclusive && c.Cluster == nil, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize, maxExpandedBytes: c.Broker.MaxPacketSize}
+	return &settings{Session: session, takesLease: session.Mode == config.Exclusive && c.Cluster == nil, routes: c.RoutesFrom(session.Name), maxReceiveBytes: c.Broker.MaxPacketSize, maxExpandedBytes: maxExpandedBytes(c)}
+}
+
+// maxExpandedBytes leaves room for the copy that the log makes.
+func maxExpandedBytes(c *config.Config) int {
+	if limit := c.MemoryLimit(); limit > 0 {
+		return int(min(int64(c.Broker.MaxPacketSize), limit/2))
+	}
+	return c.Broker.MaxPacketSize
 }
 
 func (c *settings) forMachine() machine.Settings {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"holdfast/internal/api"
@@ -118,6 +119,8 @@ func (s *session) explain(t *machine.Task, err error) error {
 	switch {
 	case errors.Is(err, machine.ErrOffline) && t.Kind == machine.Retire:
 		return fmt.Errorf("%w, so it was not retired. If the upstream is gone for good, add --abandon. %s", err, advice)
+	case errors.Is(err, machine.ErrNoBaseline) && !strings.Contains(advice, "ledger seed"): // it only sends, so its status has no advice
+		return fmt.Errorf("%w. Attest them with `holdfast ledger seed %s FILTER...`; see runbooks/baseline-required.md", err, s.name)
 	case errors.Is(err, machine.ErrOffline), errors.Is(err, machine.ErrStuck), errors.Is(err, machine.ErrPinned), errors.Is(err, machine.ErrNoBaseline):
 		return fmt.Errorf("%w. %s", err, advice)
 	}

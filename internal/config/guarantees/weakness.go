@@ -40,6 +40,9 @@ func weaknesses(c *config.Config, r config.Route) []Weakness {
 		found.ofLocalQueues(c)
 	} else {
 		found.ofOutbox(r)
+		if destination, ok := c.Session(r.To); ok && destination.MaxQoS == 0 {
+			found.add(losesAll, "max_qos: 0", fmt.Sprintf("session %s sends at QoS 0, so what is on its way when the link fails is lost", r.To), "set max_qos: 1")
+		}
 	}
 	// The upstream keeps its copy until the destination has one, so the log does not matter.
 	// Nor do its settings in a cluster, where every acknowledgement follows a majority's sync.
@@ -51,6 +54,8 @@ func weaknesses(c *config.Config, r config.Route) []Weakness {
 
 func (f *findings) ofSource(s config.Session) {
 	switch {
+	case s.MaxQoS == 0:
+		f.add(losesAll, "max_qos: 0", fmt.Sprintf("session %s subscribes at QoS 0, which the upstream neither queues nor repeats", s.Name), "set max_qos: 1")
 	case s.Mode == config.Ephemeral:
 		f.add(losesAll, "mode: ephemeral",
 			fmt.Sprintf("the upstream keeps nothing for session %s while it is disconnected", s.Name), "set mode: persistent")

@@ -99,7 +99,7 @@ func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
 	frame.Size = 0 // so that a length in more bytes than it needs is no fault
 	err := c.decoder.Publish(frame, p)
 	if err != nil && !c.salvagePublish(frame, p) {
-		return err
+		return fmt.Errorf("a delivery that cannot be acknowledged, on the topic %.100q: %w", topicOf(frame), err)
 	}
 	malformed := err != nil || p.Topic == "" // we allow no topic alias, so one cannot stand for it
 	if repeated, err := c.repeatsQoS2(p); repeated {

@@ -64,21 +64,26 @@ func (c *Conn) afterProperties(rest []byte) ([]byte, bool) {
 // salvagePublish completes what the decoder made of a PUBLISH that it refused. It
 // fails only where the packet could not be acknowledged.
 func (c *Conn) salvagePublish(frame mqtt.Frame, p *mqtt.Publish) bool {
-	body := frame.Body
-	if len(body) < 2 || p.QoS > 2 {
-		return false
-	}
-	topicEnd := 2 + int(binary.BigEndian.Uint16(body))
+	body, topic := frame.Body, topicOf(frame)
+	topicEnd := 2 + len(topic)
 	idEnd := topicEnd + 2*int(min(p.QoS, 1))
-	if idEnd > len(body) {
+	if p.QoS > 2 || idEnd > len(body) {
 		return false
 	}
-	p.Topic = string(body[2:topicEnd])
+	p.Topic = string(topic)
 	if p.QoS > 0 {
 		p.PacketID = binary.BigEndian.Uint16(body[topicEnd:])
 	}
 	p.Payload, _ = c.afterProperties(body[idEnd:])
 	return true
+}
+
+// topicOf returns as much of a PUBLISH's topic as the packet holds.
+func topicOf(frame mqtt.Frame) []byte {
+	if len(frame.Body) < 2 {
+		return nil
+	}
+	return frame.Body[2:min(len(frame.Body), 2+int(binary.BigEndian.Uint16(frame.Body)))]
 }
 
 // disconnectError reads the broker's DISCONNECT, if need be for its reason alone.
