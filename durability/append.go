@@ -37,7 +37,7 @@ func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
 	}
 	if durable || logRetained {
 		r.Message = *stored
-		tx.write(r)
+		tx.writeMessage(r)
 		r.Message = router.Message{}
 	}
 	return nil
@@ -47,9 +47,23 @@ func (tx *Tx) Append(m *router.Message, to []Target, retain bool) error {
 func (tx *Tx) admitted(m *router.Message) (seq uint64) {
 	l := tx.log
 	seq, l.nextSeq = l.nextSeq, l.nextSeq+1
-	l.cache.add(seq, m, l.memory)
 	l.growth.keptBytes += int64(m.Size()) + record.OverheadBytes
 	return seq
+}
+
+// writeMessage logs a record that has a message, and caches one that is queued.
+func (tx *Tx) writeMessage(r *record.Record) {
+	tx.write(r)
+	l, m := tx.log, &r.Message
+	switch {
+	case r.Seq == 0:
+	case int64(m.Size()) > l.memory.Limit()/8:
+		l.cache.add(r.Seq, nil, l.memory)
+	case m.Size() > record.MaxRecycledBytes: // so the batch is never reused, and a second copy would keep the lock twice as long
+		l.cache.add(r.Seq, record.LastBody(tx.batch, m), l.memory)
+	default:
+		l.cache.add(r.Seq, l.cache.copy(m), l.memory)
+	}
 }
 
 // push adds the entries, and lists the durable ones in tx.record.
@@ -87,7 +101,7 @@ func (tx *Tx) logBody(body []byte) (seq uint64) {
 	tx.log.release(body)
 	shift(&r.Message, tx.log.clockOffsetMs)
 	r.Seq = tx.admitted(&r.Message)
-	tx.write(&r)
+	tx.writeMessage(&r)
 	return r.Seq
 }
 

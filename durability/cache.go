@@ -25,8 +25,8 @@ type tailCache struct {
 	chunk          []byte
 }
 
-// add copies the message that follows the last one.
-func (c *tailCache) add(seq uint64, m *router.Message, budget *memory.Budget) {
+// add takes the message that follows the last one, or nil to leave it on the disk.
+func (c *tailCache) add(seq uint64, body []byte, budget *memory.Budget) {
 	if c.bodies == nil {
 		c.bodies, c.oldest = make([][]byte, 64), seq
 	}
@@ -38,10 +38,6 @@ func (c *tailCache) add(seq uint64, m *router.Message, budget *memory.Budget) {
 		}
 	}
 	limit := budget.Limit()
-	var body []byte
-	if int64(m.Size()) <= limit/8 {
-		body = c.copy(m)
-	}
 	c.bytes += len(body)
 	for ; c.oldest < seq && (seq-c.oldest >= cacheMessages || int64(c.bytes) > min(cacheBytes, limit/16)); c.oldest++ {
 		evicted := c.place(c.oldest)

@@ -139,3 +139,23 @@ func TestACheckpointHasEachQueueAsItWasAtTheCut(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeMessageIsCachedWithoutACopyThatCanChange(t *testing.T) {
+	for _, codec := range []Codec{CodecBinary, CodecJSON} {
+		l := openLog(t, Options{Dir: t.TempDir(), Codec: codec})
+		tx := l.Begin()
+		to := []Target{{Queue: tx.CreateQueue("q", KeepAll)}}
+		tx.Commit()
+		payloads := []string{strings.Repeat("a", 3<<20), "small", strings.Repeat("b", 3<<20), "last"}
+		for _, payload := range payloads {
+			tx = l.Begin()
+			check(tx.Append(message(payload), to, false))
+			check(l.Wait(tx.Commit(), Written))
+		}
+		for i, e := range must(to[0].Queue.Peek(ReadOptions{}, nil)) {
+			if string(e.Message.Payload) != payloads[i] || e.Message.Topic != message("").Topic || l.cache.get(uint64(i+1)) == nil {
+				t.Errorf("%s: message %d is not cached as it was", codec, i)
+			}
+		}
+	}
+}

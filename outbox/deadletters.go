@@ -14,7 +14,7 @@ import (
 )
 
 // ErrDeadLettersFull means that a letter would exceed Budgets.MaxBytes.
-var ErrDeadLettersFull = errors.New("the dead letters are full: redrive or delete some with `holdfast dlq`, or raise dead_letters.max_bytes")
+var ErrDeadLettersFull = errors.New("the dead letters are full: redrive or delete some with `holdfast dlq`, or raise dead_letters.max_bytes or max_memory")
 
 // ErrNoSuchLetter means that an ID names no dead letter.
 var ErrNoSuchLetter = errors.New("there is no such dead letter")
@@ -92,7 +92,7 @@ func (d *DeadLetters) Fits(tx *durability.Tx, letter *Letter) error {
 
 func (d *DeadLetters) exceeds(bytes int) bool {
 	limit := d.budgets.Load().MaxBytes
-	return limit > 0 && d.letters.Bytes()+int64(bytes) > limit
+	return limit > 0 && d.letters.Bytes()+int64(bytes) > limit || !d.letters.FitsMemory(bytes)
 }
 
 // Park sets the letter's ParkedAt and stores a copy, or returns
@@ -121,6 +121,11 @@ func (d *DeadLetters) Park(tx *durability.Tx, letter *Letter) error {
 	}
 	for limit > 0 && d.unmatched.Bytes()+int64(stored.Size()) > limit && tx.DropOldest(d.unmatched) {
 		d.evicted.Add(1)
+	}
+	for d.unmatched.InMemory() && !d.unmatched.FitsMemory(stored.Size()) {
+		if d.evicted.Add(1); !tx.DropOldest(d.unmatched) {
+			return nil
+		}
 	}
 	return tx.Append(&stored, []durability.Target{{Queue: d.unmatched, Tag: letterVersion}}, false)
 }
@@ -154,7 +159,12 @@ func (d *DeadLetters) Get(id string) (Letter, error) {
 // After yields the letters that follow the given ID, or all for "": oldest
 // first, and unmatched deliveries last. It leaves out those parked meanwhile,
 // and stops at an error. Call it outside a Tx.
-func (d *DeadLetters) After(id string) iter.Seq2[Letter, error] {
+func (d *DeadLetters) After(id string) iter.Seq2[Letter, error] { return d.Matching(id, "", "") }
+
+// Matching is After for the letters of a route and a reason, either of which may be empty.
+// It passes over the others without decoding them.
+func (d *DeadLetters) Matching(id, route, reason string) iter.Seq2[Letter, error] {
+	filter := newLetterFilter(route, reason)
 	return func(yield func(Letter, error) bool) {
 		queue, _, index := d.locate(id)
 		if id != "" && index == 0 {
@@ -163,18 +173,21 @@ func (d *DeadLetters) After(id string) iter.Seq2[Letter, error] {
 		}
 		unmatchedEnd := d.unmatched.NextIndex()
 		if queue == d.letters {
-			if !scanLetters(d.letters, "", index+1, d.letters.NextIndex(), yield) {
+			if !scanLetters(d.letters, "", index+1, d.letters.NextIndex(), filter, yield) {
 				return
 			}
 			index = 0
 		}
-		scanLetters(d.unmatched, unmatchedPrefix, index+1, unmatchedEnd, yield)
+		scanLetters(d.unmatched, unmatchedPrefix, index+1, unmatchedEnd, filter, yield)
 	}
 }
 
-func scanLetters(queue *durability.Queue, idPrefix string, from, end uint64, yield func(Letter, error) bool) (more bool) {
+func scanLetters(queue *durability.Queue, idPrefix string, from, end uint64, filter letterFilter, yield func(Letter, error) bool) (more bool) {
+	const count, bytes = 1024, 1 << 20
+	var entries []durability.Entry
 	for from < end {
-		entries, err := queue.Peek(durability.ReadOptions{From: from, Before: end, MaxCount: turnMessages, MaxBytes: turnBytes}, nil)
+		var err error
+		entries, err = queue.Peek(durability.ReadOptions{From: from, Before: end, MaxCount: count, MaxBytes: bytes}, entries)
 		if err != nil {
 			yield(Letter{}, err)
 			return false
@@ -182,7 +195,10 @@ func scanLetters(queue *durability.Queue, idPrefix string, from, end uint64, yie
 			break
 		}
 		for i := range entries {
-			if letter, err := decodeLetter(idPrefix, &entries[i]); !yield(letter, err) || err != nil {
+			if !filter.mayMatch(&entries[i]) {
+				continue
+			}
+			if letter, err := decodeLetter(idPrefix, &entries[i]); (err != nil || filter.matches(&letter)) && !yield(letter, err) || err != nil {
 				return false
 			}
 		}

@@ -1,8 +1,10 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -82,6 +84,7 @@ type Lane struct {
 func (o *Outbox) newLane(route string, queue *durability.Queue) *Lane {
 	lane := &Lane{outbox: o, route: route, queue: queue}
 	lane.limits.Store(&Limits{})
+	lane.owed.budget = o.options.Log.Memory()
 	lane.policy.Store(&Policy{})
 	queue.OnAppend(o.signal)
 	queue.OnExpire(func(m *router.Message) { lane.traceDrop(Expired, m, 1) })
@@ -169,24 +172,30 @@ func (l *Lane) Target(route router.Route) durability.Target {
 // the lane drops its oldest to make it fit.
 func (l *Lane) Admits(bytes int) bool {
 	limits := l.limits.Load()
-	if limits.MaxBytes == 0 {
-		return true
-	}
 	if limits.Overflow == DropOldest {
-		return int64(bytes) <= limits.MaxBytes
+		mayTrim := l.queue.Waiting() > 0 && (!l.queue.InMemory() || int64(bytes) <= l.Bytes())
+		return (limits.MaxBytes == 0 || int64(bytes) <= limits.MaxBytes) && (mayTrim || l.queue.FitsMemory(bytes))
 	}
-	return l.Bytes()+int64(bytes) <= limits.MaxBytes
+	return (limits.MaxBytes == 0 || l.Bytes()+int64(bytes) <= limits.MaxBytes) && l.queue.FitsMemory(bytes)
 }
+
+// maxTrimMessages keeps a lowered limit from holding the log for long. The next messages trim the rest.
+const maxTrimMessages = 32 << 10
 
 // Trim applies DropOldest after an append. It spares the newest message, those in flight,
 // and exactly-once messages that have begun.
 func (l *Lane) Trim(tx *durability.Tx) {
 	limits := l.limits.Load()
-	if limits.Overflow != DropOldest || limits.MaxBytes == 0 || l.Bytes() <= limits.MaxBytes {
+	maxBytes := cmp.Or(limits.MaxBytes, math.MaxInt64)
+	if limits.Overflow != DropOldest || l.Bytes() <= maxBytes && l.queue.FitsMemory(0) {
 		return
 	}
-	dropped := l.trimBegun(tx, limits.MaxBytes)
-	for l.Bytes() > limits.MaxBytes && l.queue.Waiting() > 1 && tx.DropOldest(l.queue) {
+	dropped := l.trimBegun(tx, maxBytes)
+	// An index that max_memory has no room for only stops growing.
+	over := func() bool {
+		return l.Bytes() > maxBytes || (dropped == 0 || l.queue.InMemory()) && !l.queue.FitsMemory(0)
+	}
+	for dropped < maxTrimMessages && over() && l.queue.Waiting() > 1 && tx.DropOldest(l.queue) {
 		dropped++
 	}
 	l.countFate(Overflowed, dropped)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"holdfast/durability"
+	"holdfast/internal/api/memory"
 	"holdfast/router"
 )
 
@@ -26,6 +27,12 @@ type qos0Message struct {
 
 func qos0Cost(m *router.Message) int64 { return int64(m.Size() + qos0OverheadBytes) }
 
+// chargeQoS0 needs Outbox.mu.
+func (l *Lane) chargeQoS0(bytes int64) {
+	l.qos0Bytes += bytes
+	l.outbox.options.Log.Memory().Add(memory.Queues, bytes)
+}
+
 // Forward sends a copy of m at QoS 0 if the link is up, and otherwise counts it
 // as dropped. Call it inside a Tx, with a target from this lane.
 func (l *Lane) Forward(m *router.Message, target durability.Target) {
@@ -35,11 +42,11 @@ func (l *Lane) Forward(m *router.Message, target durability.Target) {
 	switch {
 	case !o.linkUp:
 		lost = LinkDown
-	case len(l.qos0) > 0 && l.qos0Bytes+qos0Cost(m) > maxQoS0Bytes:
+	case len(l.qos0) > 0 && l.qos0Bytes+qos0Cost(m) > maxQoS0Bytes, !o.options.Log.Memory().Fits(l.qos0Bytes, qos0Cost(m)):
 		lost = Overflowed
 	default:
 		l.qos0 = append(l.qos0, qos0Message{after: l.End(), tag: target.Tag, message: m.Clone()})
-		l.qos0Bytes += qos0Cost(m)
+		l.chargeQoS0(qos0Cost(m))
 		l.qos0Count.Add(1)
 	}
 	o.mu.Unlock()
@@ -66,7 +73,8 @@ func (l *Lane) takeQoS0(limit int, next, end uint64, into []qos0Message) ([]qos0
 	}
 	into = append(into, l.qos0[:count]...)
 	clear(l.qos0[:count])
-	l.qos0, l.qos0Bytes = l.qos0[count:], l.qos0Bytes-bytes
+	l.qos0 = l.qos0[count:]
+	l.chargeQoS0(-bytes)
 	l.qos0Count.Add(int32(-count))
 	if len(l.qos0) > 0 {
 		end = min(end, l.qos0[0].after)
@@ -83,7 +91,8 @@ func (o *Outbox) setLinkUp(up bool) {
 		if len(lane.qos0) > 0 {
 			lost[lane] = len(lane.qos0)
 		}
-		lane.qos0, lane.qos0Bytes = nil, 0
+		lane.qos0 = nil
+		lane.chargeQoS0(-lane.qos0Bytes)
 		lane.qos0Count.Store(0)
 		lane.troubleReason, lane.troubleAdvice = "", ""
 	}

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/api/clock"
+	"holdfast/internal/api/memory"
 	"holdfast/router"
 )
 
@@ -34,6 +36,9 @@ type owedValues struct {
 	// requeuedEnd is the end of the last batch that rejoined the lane.
 	requeuedEnd uint64
 	count       atomic.Int64 // len(byTopic)
+	// bytes is the memory of the two maps, which is charged to budget.
+	bytes  int64
+	budget *memory.Budget
 }
 
 type owedValue struct {
@@ -56,11 +61,23 @@ func decodeOwedTag(tag string) (entry uint64, laneTag string, err error) {
 	return 0, "", fmt.Errorf("a retained value cannot be read: %w", errUnknownFormat)
 }
 
+func owedBytes(topic string) int64 { return 128 + memory.Allocated(len(topic)) }
+
+func (v *owedValues) charge(bytes int64) {
+	v.bytes += bytes
+	v.budget.Add(memory.Index, bytes)
+}
+
+var errNoMemory = errors.New("max_memory has no room for more retained values that a route owes")
+
 func (v *owedValues) add(topic string, value owedValue) {
 	if v.byTopic == nil {
 		v.byTopic, v.byEntry = map[string]owedValue{}, map[uint64]string{}
 	}
 	topic = strings.Clone(topic)
+	if _, known := v.byTopic[topic]; !known {
+		v.charge(owedBytes(topic))
+	}
 	if v.byTopic[topic] = value; value.entry != 0 {
 		v.byEntry[value.entry] = topic
 	}
@@ -73,6 +90,7 @@ func (v *owedValues) remove(tx *durability.Tx, topic string) (removed owedValue)
 		tx.Remove(v.queue, removed.index)
 		delete(v.byEntry, removed.entry)
 		delete(v.byTopic, topic)
+		v.charge(-owedBytes(topic))
 		v.count.Store(int64(len(v.byTopic)))
 	}
 	return removed
@@ -90,6 +108,7 @@ func (v *owedValues) discard(tx *durability.Tx) {
 		tx.DeleteQueue(v.queue)
 	}
 	v.queue, v.byTopic, v.byEntry = nil, nil, nil
+	v.charge(-v.bytes)
 	v.count.Store(0)
 }
 
@@ -119,7 +138,7 @@ func (l *Lane) Defer(tx *durability.Tx, m *router.Message, target durability.Tar
 // NoteRetained must follow each retained message that is queued, with its index, in the same Tx.
 func (l *Lane) NoteRetained(tx *durability.Tx, m *router.Message, target durability.Target, index uint64) {
 	limits := l.limits.Load()
-	mayBeDiscarded := limits.MessageTTL > 0 || limits.MaxBytes > 0 && limits.Overflow == DropOldest
+	mayBeDiscarded := limits.MessageTTL > 0 || limits.Overflow == DropOldest && (limits.MaxBytes > 0 || l.queue.InMemory())
 	if !mayBeDiscarded || l.owe(tx, m, target.Tag, owedValue{entry: index}) != nil {
 		l.supersede(tx, m.Topic)
 	}
@@ -131,6 +150,9 @@ func (l *Lane) owe(tx *durability.Tx, m *router.Message, tag string, value owedV
 	l.supersede(tx, m.Topic)
 	if v.queue == nil {
 		v.queue = tx.CreateQueue(owedQueuePrefix+l.queue.Name(), durability.KeepAll)
+	}
+	if !v.budget.IndexFits(v.bytes) || !v.queue.FitsMemory(m.Size()) {
+		return errNoMemory
 	}
 	value.index = v.queue.NextIndex()
 	err := tx.Append(m, []durability.Target{{Queue: v.queue, Tag: encodeOwedTag(value.entry, tag)}}, false)

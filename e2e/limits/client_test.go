@@ -14,12 +14,10 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/mqtt"
+	"holdfast/internal/testenv"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
-
-// patience is long because senders may have to wait their turn.
-const patience = 2 * time.Minute
 
 // client is a bare MQTT 5 connection, which can do what a library would not: stop reading, or stop half-way.
 type client struct {
@@ -40,7 +38,6 @@ func dial(t testing.TB, node *rig.Node, id string, lasting bool) (*client, error
 		return nil, err
 	}
 	t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(patience))
 	c := &client{TB: t, conn: conn, reader: mqtt.NewReader(conn, 0)}
 	connect := mqtt.Connect{Version: mqtt.V5, ClientID: id, CleanStart: !lasting}
 	if lasting {
@@ -73,7 +70,10 @@ func (c *client) ok(err error) bool {
 	return err == nil
 }
 
+func (c *client) renewDeadline() { _ = c.conn.SetDeadline(time.Now().Add(testenv.Patience)) }
+
 func (c *client) ask(parts ...[]byte) (mqtt.Frame, error) {
+	c.renewDeadline()
 	if _, err := (*net.Buffers)(&parts).WriteTo(c.conn); err != nil {
 		return mqtt.Frame{}, err
 	}
@@ -114,6 +114,7 @@ func (c *client) flood(count int, message func(n int) mqtt.Publish) (refused int
 			p.QoS, p.PacketID = 1, uint16(burst+1)
 			packets = p.Append(packets, mqtt.V5)
 		}
+		c.renewDeadline()
 		_, err := c.conn.Write(packets)
 		for ; err == nil && burst > 0; burst-- {
 			var frame mqtt.Frame
@@ -133,6 +134,7 @@ func (c *client) flood(count int, message func(n int) mqtt.Publish) (refused int
 // receive acknowledges messages until see returns false.
 func (c *client) receive(see func(*mqtt.Publish) bool) {
 	var acks []byte
+	c.renewDeadline()
 	for more := true; more && c.ok(c.reader.Fill()); acks = acks[:0] {
 		for more {
 			frame, ok := c.reader.Next()
@@ -146,6 +148,7 @@ func (c *client) receive(see func(*mqtt.Publish) bool) {
 				acks = mqtt.Ack{Type: mqtt.PUBACK, PacketID: p.PacketID}.Append(acks, mqtt.V5)
 			}
 		}
+		c.renewDeadline()
 		_, err := c.conn.Write(acks)
 		c.ok(err)
 	}

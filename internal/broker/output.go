@@ -68,6 +68,13 @@ func (o *output) size() int {
 	return len(o.bytes) + o.largeBytes
 }
 
+func (o *output) memoryBytes() int64 {
+	if o == nil {
+		return 0
+	}
+	return int64(o.chargedBytes + o.largeBytes)
+}
+
 // roundBytes is how much a writer may encode at a time. A larger message needs a reservation.
 func (b *Broker) roundBytes() int {
 	if b.memory.Of(memory.Output) < b.memory.Limit()/8 {

@@ -124,7 +124,7 @@ func (rs *reservations) fits(r *reservation) bool {
 	case r.lane == &rs.smallInput:
 		return r.lane.heldBytes == 0 || r.lane.heldBytes+r.bytes <= limit/16
 	case r.lane == &rs.smallOutput:
-		return !rs.outputIsOverShare()
+		return rs.budget.Of(memory.Output) <= limit/2
 	}
 	return r.lane.heldBytes == 0 && !rs.outputIsOverShare()
 }

@@ -63,6 +63,8 @@ type feedCopy struct {
 	entry durability.Entry // without an index
 }
 
+var copyBuffers = sync.Pool{New: func() any { return new([maxTakeCount]feedCopy) }}
+
 // feedRead is one round of a feed. It is a copy of all that it needs, so that it can run without the lock.
 type feedRead struct {
 	feed    *retainedFeed

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"holdfast/internal/api/memory"
 	"holdfast/internal/broker/listener"
 )
 
@@ -76,6 +75,7 @@ func (b *Broker) reviewStalls() {
 		bytes int64
 	}
 	var deaf []deafClient
+	var deafBytes int64
 	for c := range b.conns {
 		if c.inputStall.observe(c.reader.input.progress.Load()) >= stallReviews && b.reservations.waiting.Load() > 0 {
 			c.close(batch, errStalledInput)
@@ -86,7 +86,8 @@ func (b *Broker) reviewStalls() {
 			c.sender.releaseReservation() // it asks again when it can use one
 		}
 		if reviews >= stallReviews {
-			deaf = append(deaf, deafClient{c, c.writer.writingBytes.Load() + int64(c.writer.out.size())})
+			held := c.writer.writingBytes.Load() + c.writer.out.memoryBytes()
+			deaf, deafBytes = append(deaf, deafClient{c, held}), deafBytes+held
 		}
 		batch.yieldAfter(1)
 	}
@@ -95,8 +96,8 @@ func (b *Broker) reviewStalls() {
 		return
 	}
 	slices.SortFunc(deaf, func(x, y deafClient) int { return cmp.Compare(y.bytes, x.bytes) })
-	for excess := b.memory.Of(memory.Output) - limit/8; excess > 0 && len(deaf) > 0; deaf = deaf[1:] {
-		excess -= deaf[0].bytes
+	for ; deafBytes > limit/5; deaf = deaf[1:] { // what is left of the share of outputs is enough for those who read
+		deafBytes -= deaf[0].bytes
 		deaf[0].conn.close(batch, errStalledOutput)
 		go listener.Abort(deaf[0].conn.socket)
 		batch.YieldIfDue()

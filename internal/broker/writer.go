@@ -28,7 +28,7 @@ type writer struct {
 	direct *directWriter // nil unless the socket is plain TCP
 	broken bool          // a write has failed, so nothing more is sent
 
-	// While a write waits for the socket, these are a number for its latest piece, and its size. Otherwise they are 0.
+	// While a write waits for the socket, these are a number for its latest piece, and its memory. Otherwise they are 0.
 	progress     atomic.Uint64
 	writingBytes atomic.Int64
 }
@@ -174,7 +174,7 @@ func (w *writer) write(out *output) {
 }
 
 func (w *writer) writeToSocket(out *output) error {
-	w.writingBytes.Store(int64(out.size()))
+	w.writingBytes.Store(out.memoryBytes())
 	defer w.writingBytes.Store(0)
 	defer w.progress.Store(0)
 	return out.writeTo(w.conn.socket, func() { w.progress.Store(w.conn.broker.progress.Add(1)) })
@@ -209,6 +209,14 @@ func (w *writer) takeFromFeed(f *retainedFeed, options durability.ReadOptions) {
 	b.mu.Unlock()
 	defer b.mu.Lock()
 	if !resending {
+		if options.MaxBytes == chunkBytes {
+			buffer := copyBuffers.Get().(*[maxTakeCount]feedCopy)
+			defer func() {
+				clear(read.copies)
+				copyBuffers.Put(buffer)
+			}()
+			read.copies = buffer[:0]
+		}
 		read.run(options)
 	}
 	batch := b.Begin()

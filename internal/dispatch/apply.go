@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"errors"
+	"fmt"
 
 	"holdfast/durability"
 	"holdfast/internal/broker"
@@ -52,9 +53,17 @@ func (d *Dispatcher) apply(b *broker.Batch, p *plan) error {
 	return nil
 }
 
+var errArchiveMemory = fmt.Errorf("%w: max_memory has no room for more messages that wait for the archive", durability.ErrFull)
+
 // reserve takes the room that the plan needs in the log. If there is none,
 // QoS 0 goes on unarchived, and from memory unless it can wait.
 func reserve(tx *durability.Tx, p *plan) error {
+	if p.feed.Queue != nil && !p.feed.Queue.FitsMemory(p.message.Size()) {
+		if len(p.forms) == 0 || p.forms[0].message.QoS > 0 {
+			return errArchiveMemory
+		}
+		p.feed = durability.Target{}
+	}
 	err := tx.Reserve(p.logBytes(tx))
 	if err == nil || len(p.forms) == 0 || !errors.Is(err, durability.ErrFull) {
 		return err

@@ -43,11 +43,10 @@ func (l *Letters) ListLetters(ctx context.Context, query api.LetterQuery) (api.L
 	if err := checkReason(query.Reason); err != nil {
 		return page, err
 	}
-	for letter, err := range l.store.After(query.After) {
+	for letter, err := range l.store.Matching(query.After, query.Route, query.Reason) {
 		switch {
 		case err != nil || ctx.Err() != nil:
 			return page, letterError(errors.Join(err, ctx.Err()))
-		case !matches(&letter, query.Route, query.Reason):
 		case len(page.Letters) >= max(query.Limit, 1):
 			page.Next = page.Letters[len(page.Letters)-1].ID
 			return page, nil
@@ -122,7 +121,7 @@ func (l *Letters) candidates(selection api.LetterSelection) (iter.Seq2[outbox.Le
 	} else if err := checkReason(selection.Reason); err != nil {
 		return nil, err
 	} else if len(selection.IDs) == 0 {
-		return l.store.After(""), nil
+		return l.store.Matching("", selection.Route, selection.Reason), nil
 	}
 	var ids []string
 	seen := map[string]bool{}

@@ -101,7 +101,7 @@ const notPublished = -1
 type fullError struct{ route *route }
 
 func (e fullError) Error() string {
-	return fmt.Sprintf("the queue of route %s has reached max_queued_bytes", e.route.Name)
+	return fmt.Sprintf("the queue of route %s has reached max_queued_bytes, or its share of max_memory", e.route.Name)
 }
 
 // reset empties the plan, and lets go of the source's buffers.

@@ -266,7 +266,7 @@ func (p *planner) planQueue(f *form, r *route) error {
 		if p.drop(r, dropOverflow); f.message.Retain {
 			f.overflowed = append(f.overflowed, r)
 		}
-	case p.source == fromUpstream && int64(bytes) > limits.MaxBytes:
+	case p.source == fromUpstream && limits.MaxBytes > 0 && int64(bytes) > limits.MaxBytes:
 		// It would never fit, and would hold up its session for ever.
 		detail := fmt.Sprintf("%d bytes, and max_queued_bytes is %d", bytes, limits.MaxBytes)
 		p.park(r.Route, outbox.ReasonTooLarge, detail).Message = f.message

@@ -111,6 +111,13 @@ func AppendBody(b []byte, m *router.Message) []byte {
 	return append(b, m.Payload...)
 }
 
+// LastBody returns the body of the record that was just appended to a batch, whose message is m.
+func LastBody(batch []byte, m *router.Message) []byte {
+	head := *m
+	head.Payload = nil
+	return batch[len(batch)-len(AppendBody(nil, &head))-len(m.Payload) : len(batch) : len(batch)]
+}
+
 // DecodeBody reverses AppendBody. The message shares the body's memory.
 func DecodeBody(body []byte, m *router.Message) bool {
 	if len(body) < 9 {

@@ -85,9 +85,12 @@ func (s *Sealer) sealJSON(batch []byte) []byte {
 	return s.lines
 }
 
+// MaxRecycledBytes is the largest buffer that Recycle keeps.
+const MaxRecycledBytes = 2 << 20
+
 // Recycle empties a buffer for reuse, unless a burst has left it too large to keep.
 func Recycle(buffer []byte) []byte {
-	if cap(buffer) > 2<<20 {
+	if cap(buffer) > MaxRecycledBytes {
 		return nil
 	}
 	return buffer[:0]

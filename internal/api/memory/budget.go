@@ -88,17 +88,20 @@ func (b *Budget) Admits(bytes, percent int64) bool {
 
 // QueueRoom is how much more all the queues in memory may take. It can be negative.
 func (b *Budget) QueueRoom() int64 {
-	return max(b.Share(queuesPercent)-b.Stored()-b.Of(Output), b.Limit()/4) - b.Of(Queues)
+	return max(b.Share(queuesPercent)-b.Stored(), b.Limit()/4) - b.Of(Queues)
 }
 
 // A queue may hold this many times the room that is left. So the largest is the
 // first to be full, and however many are full, room is left for those that are short.
 const queueToRoom = 4
 
+// A queue this short goes on when stored state has grown into the room of those that cannot give way.
+const shortQueueBytes = 8 << 10
+
 // Fits reports whether a queue in memory that holds so much may take more.
 func (b *Budget) Fits(heldBytes, moreBytes int64) bool {
-	room := b.QueueRoom()
-	return moreBytes <= room && heldBytes+moreBytes <= queueToRoom*room
+	room, bytes := b.QueueRoom(), heldBytes+moreBytes
+	return moreBytes <= room && bytes <= queueToRoom*room || bytes <= shortQueueBytes && room > -b.Limit()/8
 }
 
 // IndexFits reports whether a queue on disk, whose index holds so much, may grow.
