@@ -103,6 +103,32 @@ func TestAfterARestoreOldPacketIDsSwallowNothing(t *testing.T) {
 	s.expectAtLeastOnce("restored", 2)
 }
 
+func TestPacketIDsOutliveAFailoverButNotARecovery(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	cluster := rig.StartCluster(t, s.config(", mode: exclusive", downOnce))
+	first := cluster.Leader()
+	s.Node = first.Node
+	s.WaitLevel(api.LevelFull)
+	s.withholdAcks("down/a=tick", "down/a=tick")
+	first.Kill()
+	s.link.Mend()
+	second := cluster.Leader(cluster.Others(first)...)
+	s.Node = second.Node
+	s.expectLetters(2)
+
+	s.withholdAcks("down/a=tick")
+	second.Kill()
+	cluster.Others(first, second)[0].Kill()
+	s.link.Mend()
+	s.MustRun("cluster", "recover", "--yes")
+	s.Launch()
+	s.expectLetters(4)
+	if session, route := s.Session("cloud"), s.Route("down"); session.Reason != "at_least_once" || route.InDoubt == 0 {
+		t.Fatalf("%+v, %+v", session, route)
+	}
+}
+
 func TestAnUpstreamWithoutQoS2MeansAtLeastOnce(t *testing.T) {
 	t.Parallel()
 	s := &site{t: t, cloud: testenv.StartMosquitto(t, "max_qos 1")}

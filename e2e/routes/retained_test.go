@@ -164,6 +164,22 @@ func TestRetainedValuesAreFetchedAfterEachTakeover(t *testing.T) {
 	first.expectFetched("down/a=2")
 }
 
+func TestABridgeOn311GetsARepeatedStateButNoCopies(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.WriteConfig(s.config(", protocol: 3.1.1, try_private: true", down+", exactly_once: true"))
+	s.startFull()
+	watcher := subscribe(t, s.Address, "down/#")
+	retain(t, s.cloud.Address, 2, "down/a=on", "down/a=on")
+	watcher.ExpectPayloads("on", "on")
+	s.cutLink()
+	retain(t, s.cloud.Address, 2, "down/a=on")
+	s.restoreLink()
+	s.flap()
+	retain(t, s.cloud.Address, 2, "down/a=on", "down/a=end")
+	watcher.ExpectPayloads("on", "on", "on", "on", "end")
+}
+
 func TestARedriveNeverGoesBackToAnOldState(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, down+", on_no_subscriber: dead_letter")

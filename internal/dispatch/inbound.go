@@ -27,6 +27,8 @@ type Inbound struct {
 	// PacketID is set at QoS 2. Partial means that the next Inbound is the same delivery.
 	PacketID uint16
 	Partial  bool
+	// Copy is set for a retained value that its routes have had. Only its packet ID is recorded.
+	Copy bool
 	// Fetched is set for a retained value that came while the session was asking for them.
 	Fetched bool
 	// MayWait makes QoS 0 that finds no room a refusal like any other, and not a drop.
@@ -103,6 +105,11 @@ func (d *Dispatcher) deliverOne(b *broker.Batch, source *Source, in *Inbound, no
 				receipt.touch(r.lane) // the first may still be there
 			}
 		}
+		return nil
+	}
+	if in.Copy {
+		source.noteReceived(b.Tx(), in, d.resolve(b.Tx(), in.Routes))
+		receipt.MustSync = receipt.MustSync || source.received.used
 		return nil
 	}
 	session := source.name

@@ -22,7 +22,7 @@ const (
 	// latestPrefix comes before the hash of a topic. A deletion removes the attribute.
 	latestPrefix = "latest/"
 	// maxAttributes bounds a source's digests. Beyond it, a topic with none is not known to be deleted.
-	maxAttributes = 250_000
+	maxAttributes = 100_000
 )
 
 var errSuperseded = errors.New("a newer retained value or a deletion has replaced it: delete it, or send it as a plain message with --superseded")

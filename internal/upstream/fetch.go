@@ -32,6 +32,9 @@ func (s *session) subscribe(ctx context.Context, subscriptions []machine.Subscri
 	conn, unfetched := s.conn, s.unfetched()
 	conn.intake.fetching.Store(len(unfetched) > 0)
 	defer conn.intake.fetching.Store(false)
+	copiesDue := conn.intake.repeatsRetained && conn.settings.TryPrivate
+	conn.intake.copiesDue.Store(copiesDue)
+	defer conn.intake.copiesDue.Store(false)
 	answers := conn.subscribe(ctx, subscriptions, func(filter string) bool { return unfetched[filter] != nil })
 	var fetched []router.Route
 	for i, answer := range answers {
@@ -39,7 +42,7 @@ func (s *session) subscribe(ctx context.Context, subscriptions []machine.Subscri
 			fetched = append(fetched, unfetched[subscriptions[i].Filter]...)
 		}
 	}
-	if len(fetched) > 0 && conn.ping(ctx) && conn.intake.keptAll() {
+	if (len(fetched) > 0 || copiesDue) && conn.ping(ctx) && conn.intake.keptAll() {
 		if err := s.options.Log.Wait(s.source.Fetched(fetched, s.identity.Key()), durability.Written); err != nil {
 			conn.fail(err)
 		}

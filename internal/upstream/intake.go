@@ -39,6 +39,8 @@ type intake struct {
 	repeatsRetained bool
 	// fetching is set from a SUBSCRIBE that asks for the retained values until they have come.
 	fetching atomic.Bool
+	// copiesDue is set, under try_private, from any SUBSCRIBE until its retained messages have come.
+	copiesDue atomic.Bool
 
 	// mu guards what follows, up to acks, and the session's retained and unmatchedLog.
 	// It is taken before the log's lock and the session's.
@@ -46,6 +48,8 @@ type intake struct {
 	// discarding leaves every later delivery unacknowledged, for the broker to send again.
 	discarding bool
 	waiting    waitQueue
+	// copies counts the repeats of each topic that routes were spared while copiesDue was set.
+	copies map[string]int
 	// blocked is why deliveries are waiting or being discarded for want of room. It is
 	// set whenever waiting holds any, changed only under mu, and read without it.
 	blocked atomic.Pointer[error]
@@ -177,7 +181,7 @@ func (in *intake) classifyBatch(batch []link.Delivery) (held *classify.Replay) {
 		}
 		routes := verdict.Routes
 		if in.repeatsRetained {
-			routes = in.session.retained.unseen(&d.Message, routes)
+			routes = in.withoutRepeats(d, routes)
 		}
 		delivery := dispatch.Inbound{
 			Message: d.Message, Resent: d.Dup, PacketID: d.Ack.QoS2PacketID(), Fetched: fetching && d.Message.Retain,
@@ -191,6 +195,9 @@ func (in *intake) classifyBatch(batch []link.Delivery) (held *classify.Replay) {
 		}
 		if routed {
 			delivery.Routes, delivery.Park, delivery.Unmatched = routes, parkReason(d, len(routes)), verdict.Unmatched
+			in.inbound = append(in.inbound, delivery)
+		} else if delivery.PacketID != 0 && len(verdict.Routes) > 0 {
+			delivery.Routes, delivery.Copy = verdict.Routes, true
 			in.inbound = append(in.inbound, delivery)
 		}
 		in.outcomes = append(in.outcomes, outcome{

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"holdfast/internal/upstream/link"
 	"holdfast/router"
 )
 
@@ -49,5 +50,34 @@ func (f *retainedFilter) unseen(m *router.Message, routes []router.Route) []rout
 		f.topics = map[string]retainedValue{}
 	}
 	f.topics[strings.Clone(m.Topic)] = retainedValue{last.payloadHash, slices.Clone(routes)}
+	return fresh
+}
+
+// withoutRepeats applies the retainedFilter. Under try_private live messages keep their retain flag
+// too, and a device may well repeat its state. So only the copies that a SUBSCRIBE brings are
+// left out: one per topic and filter, while they are due.
+func (in *intake) withoutRepeats(d *link.Delivery, routes []router.Route) []router.Route {
+	m := &d.Message
+	fresh := in.session.retained.unseen(m, routes)
+	if len(fresh) == len(routes) || !in.session.settings.Load().TryPrivate {
+		return fresh
+	}
+	if !in.copiesDue.Load() {
+		in.copies = nil
+		return routes
+	} else if d.Dup { // this connection's SUBSCRIBE did not bring it
+		return routes
+	}
+	filters := map[string]bool{}
+	for i := range routes {
+		filters[routes[i].Filter] = true
+	}
+	if in.copies[m.Topic] >= len(filters) {
+		return routes
+	}
+	if in.copies == nil {
+		in.copies = map[string]int{}
+	}
+	in.copies[strings.Clone(m.Topic)]++
 	return fresh
 }
