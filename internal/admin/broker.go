@@ -24,9 +24,10 @@ type Broker interface {
 	ListRetained(api.RetainedQuery) (api.RetainedList, error)
 	GetRetained(topic string) (api.Message, error)
 	DeleteRetained(context.Context, api.RetainedDeletion) (api.RetainedDeleted, error)
+	PublishAsOperator(api.PublishRequest) (api.Published, error)
 }
 
-// HandleBroker serves /api/v1/clients and /api/v1/retained. Client IDs and topics
+// HandleBroker serves the clients, the retained messages and publishing. Client IDs and topics
 // are never part of a path, where a browser or a proxy would tidy their dots and slashes.
 func (routes *Routes) HandleBroker(b Broker) {
 	routes.Handle("GET /api/v1/clients", withQuery(func(values url.Values) (list api.ClientList, err error) {
@@ -63,6 +64,9 @@ func (routes *Routes) HandleBroker(b Broker) {
 	}))
 	routes.Handle("GET /api/v1/retained/get", withQuery(func(values url.Values) (api.Message, error) { return b.GetRetained(values.Get("topic")) }))
 	routes.Handle("POST /api/v1/retained/delete", withBody(b.DeleteRetained))
+	routes.Handle("POST /api/v1/publish", withBody(func(_ context.Context, request api.PublishRequest) (api.Published, error) {
+		return b.PublishAsOperator(request)
+	}))
 }
 
 func withBody[Request, Reply any](answer func(context.Context, Request) (Reply, error)) http.Handler {

@@ -2,8 +2,8 @@
 // the lines between them are drawn afterwards, from where the boxes ended up.
 import { html, show, svg } from './dom.js';
 import { bytes, count, duration, plural, rate } from './format.js';
-import { isStuck, sessionTone } from './health.js';
-import { routeRate } from './rates.js';
+import { isStuck, routeTone, sessionTone } from './health.js';
+import { deliveryRate, enteringRate } from './rates.js';
 import { badge, facts, mono, note, quiet } from './widgets.js';
 
 export const routesInFlow = 10;
@@ -27,7 +27,7 @@ export function createFlow() {
 
 // chooseRoutes prefers those that are behind, then the most used, and groups them by session so that few lines cross.
 function chooseRoutes({ routes, sessions }) {
-  const chosen = new Set(routes.toSorted((a, b) => isStuck(b) - isStuck(a) || b.messages - a.messages).slice(0, routesInFlow));
+  const chosen = new Set(routes.toSorted((a, b) => Boolean(routeTone(b)) - Boolean(routeTone(a)) || b.messages - a.messages).slice(0, routesInFlow));
   const row = (route) => sessions.findIndex(({ name }) => name === (route.from === local ? route.to : route.from));
   return routes.filter((route) => chosen.has(route)).toSorted((a, b) => row(a) - row(b));
 }
@@ -48,16 +48,18 @@ function sessionBox(session) {
 function routeBox(route) {
   const backlog = route.queued > 0 && html('span', { class: isStuck(route) ? 'warn' : '' },
     `${count(route.queued)} queued, ${bytes(route.queued_bytes)}, oldest ${duration(route.oldest_age_seconds)}`);
-  const remarks = [backlog, route.dropped > 0 && quiet(`${count(route.dropped)} dropped`), route.removed && badge('removed, draining', 'warn')];
-  return html('div', { class: `box route ${isStuck(route) ? 'edge-warn' : ''}`, 'data-route': route.name },
-    heading([route.name, quiet(` ${route.from} → ${route.to}`)], html('span', { class: 'rate' }, rate(routeRate(route)), html('small', {}, '/s'))),
+  const [entering, delivered] = [enteringRate(route), deliveryRate(route)];
+  const isUneven = Math.abs(entering - delivered) > 0.2 * Math.max(entering, delivered);
+  const remarks = [route.refusing && badge('full, refusing', 'bad'), route.dropping.length > 0 && badge('dropping', 'bad'),
+    isUneven && quiet(`${rate(entering)}/s enter`), backlog, route.dropped > 0 && quiet(`${count(route.dropped)} dropped`), route.removed && badge('removed, draining', 'warn')];
+  return html('div', { class: `box route ${routeTone(route) && `edge-${routeTone(route)}`}`, 'data-route': route.name },
+    heading([route.name, quiet(` ${route.from} → ${route.to}`)], html('span', { class: 'rate' }, rate(delivered), html('small', {}, '/s delivered'))),
     html('div', { class: 'line spread' }, mono(route.filter), html('span', { class: 'remarks' }, remarks)));
 }
 
-function brokerBox({ broker, level }) {
-  const tone = level === 'live' ? 'warn' : 'good';
-  return html('div', { class: `box edge-${tone}`, 'data-place': local },
-    heading('Local broker', badge(level === 'live' ? 'not serving' : 'serving', tone)),
+function brokerBox({ broker }) {
+  return html('div', { class: 'box edge-good', 'data-place': local },
+    heading('Local broker', badge('serving', 'good')),
     (broker.listeners ?? []).map((address) => line(mono(address))),
     facts([
       ['Clients', count(broker.clients)], ['Subscriptions', count(broker.subscriptions)], ['Retained', count(broker.retained)],
@@ -69,7 +71,7 @@ function brokerBox({ broker, level }) {
 function linksOf(routes, sessions) {
   const isDown = (place) => place !== local && !['full', 'reconciling', 'verifying'].includes(sessions.find(({ name }) => name === place)?.state);
   return routes.flatMap((route) => [[route.from, true], [route.to, false]].map(([place, inward]) => {
-    const moving = routeRate(route) > 0 || (!inward && route.queued > 0 && !isStuck(route));
+    const moving = (inward ? enteringRate(route) : deliveryRate(route)) > 0;
     const bothOnOneSide = (route.from === local) === (route.to === local);
     return { route, place, inward, shift: bothOnOneSide ? (inward ? -9 : 9) : 0, state: isDown(place) ? 'down' : moving ? 'moving' : 'still' };
   }));

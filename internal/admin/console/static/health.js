@@ -1,11 +1,13 @@
 // What in a status document needs a person, and how urgently.
-import { count, duration, plural } from './format.js';
+import { bytes, count, duration, plural } from './format.js';
 
 const oldSeconds = 60;
 
 export const sessionTone = ({ state, reason }) => (state === 'terminal' ? 'bad' : (!reason && { full: 'good', standby: 'idle' }[state]) || 'warn');
 export const filterTone = (filter) => (filter.problem ? 'warn' : { active: 'good', retired: 'idle' }[filter.state] ?? 'warn');
 export const isStuck = (route) => route.queued > 0 && route.oldest_age_seconds >= oldSeconds;
+const isLosing = (route) => route.refusing || route.dropping.length > 0;
+export const routeTone = (route) => (isLosing(route) ? 'bad' : isStuck(route) ? 'warn' : '');
 export const archiveLags = ({ archive }) => archive.last_error !== '' || archive.lag_seconds >= oldSeconds;
 
 export function levelTone(status) {
@@ -25,8 +27,40 @@ function backlogProblem(routes) {
     tone: 'warn',
     title: `Route ${worst.name} has ${plural(worst.queued, 'message')} waiting, the oldest for ${duration(worst.oldest_age_seconds)}`
       + (routes.length > 1 ? `; ${count(routes.length - 1)} more behind` : ''),
-    advice: `They are kept until ${worst.to} takes them. See \`runbooks/backlog.md\`.`,
+    advice: `They wait for ${worst.to}. ${backlogLimits(worst)}See \`runbooks/backlog.md\`.`,
   };
+}
+
+function backlogLimits(route) {
+  const limits = [
+    route.message_ttl_seconds && `Each is dropped at ${duration(route.message_ttl_seconds)} old. `,
+    route.max_queued_bytes && `At ${bytes(route.max_queued_bytes)} the route ${{ drop_oldest: 'drops the oldest', drop_newest: 'drops new ones' }[route.overflow] ?? 'refuses new ones'}. `,
+  ].filter(Boolean);
+  return limits.join('');
+}
+
+const dropCauses = {
+  overflow: 'Its queue is full: raise `max_queued_bytes`, or mend the link.',
+  expired: "They expire before they can be sent: see the route's `message_ttl` and the publisher's message expiry.",
+  link_down: 'QoS 0 is not kept while the session is disconnected: set `min_qos: 1` to store it.',
+  hop_limit: 'They have crossed `max_hops` bridges.',
+};
+
+const routeProblems = (route) => [
+  route.refusing && {
+    tone: 'bad', title: `Route ${route.name} is full, and is refusing messages: ${count(route.refused)} so far`,
+    advice: `It holds ${bytes(route.queued_bytes)} for ${route.to}. What it refuses stays with the sender, or is lost there. See \`runbooks/backlog.md\`.`,
+  },
+  route.dropping.length > 0 && {
+    tone: 'bad', title: `Route ${route.name} is dropping messages: ${route.dropping.map((why) => `${count(route.dropped_by[why])} ${why}`).join(', ')}`,
+    advice: [...route.dropping.map((why) => dropCauses[why] ?? ''), 'See `runbooks/dropped-messages.md`.'].join(' '),
+  },
+];
+
+// Many routes fail together when their link does.
+function firstFew(found) {
+  const shown = 5;
+  return found.length > shown + 1 ? [...found.slice(0, shown), { tone: 'bad', title: `${count(found.length - shown)} more routes refuse or drop messages` }] : found;
 }
 
 export const memberTrouble = (member) => (!member.reachable && 'away') || (member.role === 'joining' && 'joining') || (!member.in_sync && 'behind');
@@ -57,7 +91,11 @@ export function problems(status) {
       tone: 'bad', title: 'The log is full, so new messages are refused',
       advice: 'Free disk space or let a backlog drain. See `runbooks/disk-full.md`.',
     },
+    status.memory.full && {
+      tone: 'bad', title: 'The memory is full, so new retained topics and persistent sessions are refused', advice: 'See `runbooks/memory.md`.',
+    },
     ...status.sessions.map(sessionProblem),
+    ...firstFew(status.routes.flatMap(routeProblems).filter(Boolean)),
     status.config.last_error && { tone: 'warn', title: 'The last reload failed; the earlier config still runs', advice: status.config.last_error },
     backlogProblem(status.routes.filter(isStuck)),
     archiveLags(status) && {

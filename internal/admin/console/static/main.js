@@ -1,90 +1,116 @@
-import { forgetToken, get, hasToken, setToken, Unauthorized } from './api.js';
-import { archive } from './archive.js';
-import { clients, retained } from './broker.js';
+import { forgetToken, get, hasToken, isReadOnly, setToken, Unauthorized } from './api.js';
+import { archive, sql } from './archive.js';
+import { clients } from './clients.js';
 import { deadLetters } from './deadletters.js';
 import { html, show } from './dom.js';
+import { explain } from './explain.js';
 import { count, duration } from './format.js';
 import { levelTone, problems, whyLive } from './health.js';
 import { membersPanel } from './members.js';
 import { overview } from './overview.js';
 import { record } from './rates.js';
-import { badge, quiet } from './widgets.js';
+import { retained } from './retained.js';
+import { currentName } from './search.js';
+import { topics } from './topics.js';
+import { trace } from './trace.js';
+import { badge, note, quiet } from './widgets.js';
 
 const pollMs = 1000;
 const statusTimeoutSeconds = 5;
 
-// open fills the page, and may return a function that takes each new status.
+// open fills the page. It also gets a signal for when the page is left, and may return a function that takes each new status.
 const pages = [
-  { hash: '#overview', title: 'Overview', open: overview },
-  { hash: '#clients', title: 'Clients', open: clients },
-  { hash: '#retained', title: 'Retained', open: retained },
-  { hash: '#archive', title: 'Archive', open: archive },
-  { hash: '#dead-letters', title: 'Dead letters', open: deadLetters, waiting: (status) => status.dead_letters },
+  { name: 'overview', title: 'Overview', open: overview, readable: true },
+  { name: 'clients', title: 'Clients', open: clients, readable: true },
+  { name: 'topics', title: 'Topics', open: topics },
+  { name: 'trace', title: 'Trace', open: trace },
+  { name: 'explain', title: 'Explain', open: explain },
+  { name: 'retained', title: 'Retained', open: retained },
+  { name: 'archive', title: 'Archive', open: archive, needs: (status) => status.archive.enabled },
+  { name: 'sql', title: 'SQL', open: sql, needs: (status) => status.archive.enabled },
+  { name: 'dead-letters', title: 'Dead letters', open: deadLetters, waiting: (status) => status.dead_letters },
 ];
 
 const element = (id) => document.getElementById(id);
-const currentPage = () => pages.find((page) => page.hash === location.hash) ?? pages[0];
+const allowedPages = () => pages.filter((page) => page.readable || !isReadOnly());
+const currentPage = () => allowedPages().find((page) => page.name === currentName()) ?? pages[0];
 
+// status is the last complete one, if the view is built on any. isFresh says whether it still holds.
 let status = null;
+let isFresh = false;
+let nodeID = null; // set while signed in
 let answeredAt = 0;
 let updatePage = null;
+let leavePage = new AbortController();
 let polling = null;
 
-function openPage() {
+function closePage() {
+  leavePage.abort();
+  [leavePage, updatePage] = [new AbortController(), null];
   element('view').replaceChildren();
-  updatePage = currentPage().open(element('view'), status);
+}
+
+function openPage() {
+  closePage();
+  updatePage = currentPage().open(element('view'), status, leavePage.signal);
   draw();
 }
 
 function draw() {
-  show(element('tabs'), pages.map((page) => html('a', { href: page.hash, 'aria-current': page === currentPage() && 'page' },
-    page.title, page.waiting?.(status) > 0 && badge(count(page.waiting(status)), 'warn'))));
+  show(element('tabs'), allowedPages().map((page) => html('a', { href: `#${page.name}`, 'aria-current': page === currentPage() && 'page' },
+    page.title, isFresh && page.waiting?.(status) > 0 && badge(count(page.waiting(status)), 'warn'))));
+  updatePage?.(status);
+  if (!isFresh) return;
   show(element('identity'), quiet(`${status.version} · up ${duration(status.uptime_seconds)}`),
-    html('strong', {}, status.node_id), badge(`level: ${status.level}`, levelTone(status)));
+    html('strong', {}, status.node_id), badge(`level: ${status.level}`, levelTone(status)), isReadOnly() && badge('read token', 'idle'));
   const open = problems(status).length;
   document.title = `${open ? `(${open}) ` : ''}${status.node_id} · Holdfast`;
-  updatePage?.(status);
+}
+
+// showUnknown says why the present state is not known. Figures that stay on the page turn grey, and give their age.
+function showUnknown(why, state) {
+  isFresh = false;
+  element('console').classList.toggle('stale', status !== null);
+  show(element('silence'), why, status && ` What you see is ${duration((Date.now() - answeredAt) / 1000)} old.`);
+  show(element('identity'), html('strong', {}, nodeID), badge(state, 'bad'));
+  document.title = `(${state}) ${nodeID} · Holdfast`;
 }
 
 // At level live a status has nothing but the process and its cluster.
 function showLive(fresh) {
-  [status, updatePage] = [null, null];
-  [element('sign-in').hidden, element('console').hidden] = [true, false];
-  element('console').classList.remove('stale');
-  show(element('tabs'));
-  show(element('silence'), whyLive(fresh));
-  show(element('identity'), html('strong', {}, fresh.node_id), badge('level: live', 'bad'));
-  show(element('view'), html('div', { id: 'members' }, fresh.cluster && membersPanel(fresh)));
-  document.title = `(1) ${fresh.node_id} · Holdfast`;
+  if (fresh.cluster || status === null) {
+    status = null;
+    closePage();
+    show(element('tabs'));
+    show(element('view'), fresh.cluster ? html('div', { id: 'members' }, membersPanel(fresh)) : note('Sessions, routes and the log are not known meanwhile.'));
+  }
+  showUnknown(whyLive(fresh), 'level: live');
 }
 
 function accept(fresh) {
+  [element('sign-in').hidden, element('console').hidden, nodeID] = [true, false, fresh.node_id];
   if (fresh.level === 'live') {
     showLive(fresh);
     return;
   }
-  const first = status === null;
-  [status, answeredAt] = [fresh, Date.now()];
+  const { needs } = currentPage();
+  const isNew = status === null || needs?.(status) !== needs?.(fresh);
+  [status, isFresh, answeredAt] = [fresh, true, Date.now()];
   record(status);
   element('console').classList.remove('stale');
   show(element('silence'));
-  if (first) {
-    [element('sign-in').hidden, element('console').hidden] = [true, false];
-    openPage();
-  } else {
-    draw();
-  }
+  if (isNew) openPage();
+  else draw();
 }
 
 function showFailure(error) {
   if (error instanceof Unauthorized) {
     signOut(error.message);
-  } else if (status === null) {
+  } else if (nodeID === null) {
     askForToken(error.message);
   } else {
-    element('console').classList.add('stale');
-    document.title = `No answer from ${status.node_id} · Holdfast`;
-    show(element('silence'), `${error.message} What you see is ${duration((Date.now() - answeredAt) / 1000)} old. Trying again.`);
+    if (status === null) closePage();
+    showUnknown(`${error.message} Trying again.`, 'no answer');
   }
 }
 
@@ -106,9 +132,10 @@ function askForToken(problem) {
 
 function signOut(problem) {
   forgetToken();
-  [status, polling, updatePage] = [null, null, null];
+  closePage();
+  [status, polling, nodeID] = [null, null, null];
   element('dialog').close();
-  for (const id of ['view', 'dialog', 'identity', 'tabs']) element(id).replaceChildren();
+  for (const id of ['dialog', 'identity', 'tabs', 'silence']) element(id).replaceChildren();
   document.title = 'Holdfast';
   askForToken(problem);
 }
@@ -132,6 +159,7 @@ element('sign-in').onsubmit = (event) => {
 element('sign-out').onclick = () => signOut('');
 window.onresize = () => status && draw();
 window.onhashchange = () => {
+  element('dialog').close();
   if (takeTokenFromLink()) poll();
   if (status) openPage();
 };

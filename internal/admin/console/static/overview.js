@@ -3,7 +3,7 @@ import { createFlow, routesInFlow } from './flow.js';
 import { bytes, count, duration, plural, rate, sum, time } from './format.js';
 import { archiveLags, filterTone, isStuck, problems, sessionTone } from './health.js';
 import { membersPanel } from './members.js';
-import { currentRate, rateHistory, routeRate } from './rates.js';
+import { currentRate, deliveryRate, enteringRate, rateHistory } from './rates.js';
 import { badge, facts, mono, note, panel, prose, quiet, table } from './widgets.js';
 
 const maxListedFilters = 200;
@@ -35,17 +35,18 @@ const tile = (label, value, detail, tone = '') => html('div', { class: 'tile pan
 const rateTile = (label, counter) => tile(label, [rate(currentRate(counter)), html('small', {}, '/s')], sparkline(rateHistory(counter)));
 
 function tiles(status) {
-  const { routes, durability, archive } = status;
+  const { routes, durability, archive, memory } = status;
   const queued = sum(routes, (route) => route.queued);
   const oldest = Math.max(0, ...routes.map((route) => route.oldest_age_seconds));
   return html('div', { id: 'tiles' },
     rateTile('From clients', 'received'),
     rateTile('To clients', 'sent'),
-    rateTile('Over routes', 'routed'),
+    rateTile('Delivered by routes', 'routed'),
     tile('Backlog', count(queued), quiet(queued ? `oldest ${duration(oldest)}` : 'nothing waits'), routes.some(isStuck) ? 'warn' : ''),
     durability.enabled
       ? tile('Log', bytes(durability.size_bytes), quiet(`fsync ${durability.fsync_policy}`), durability.full ? 'bad' : '')
       : tile('Log', 'off', quiet('nothing survives a restart')),
+    tile('Memory', bytes(memory.used_bytes), quiet(memory.limit_bytes ? `of ${bytes(memory.limit_bytes)}` : 'no limit'), memory.full ? 'bad' : ''),
     archive.enabled
       ? tile('Archive lag', duration(archive.lag_seconds), quiet(`${count(archive.lag_messages)} waiting`), archiveLags(status) ? 'warn' : '')
       : tile('Archive', 'off', quiet('not enabled')));
@@ -59,6 +60,9 @@ function sessionPanel(session) {
   return panel([html('span', { class: 'name' }, session.name), badge(session.state, sessionTone(session))],
     facts([
       ['URL', mono(session.url)],
+      session.url_in_use && session.url_in_use !== session.url && ['Connected to', mono(session.url_in_use)],
+      ['Bytes', [`${bytes(session.sent_bytes)} sent, ${bytes(session.received_bytes)} received`,
+        session.compression && session.compression !== 'none' && quiet(` · ${session.compression}`)]],
       session.url_in_use && session.url_in_use !== session.url && ['Fallback in use', mono(session.url_in_use)],
       ['Bytes since start', `${bytes(session.sent_bytes)} sent · ${bytes(session.received_bytes)} received`],
       session.client_id && ['Client ID', [mono(session.client_id), quiet(` · ${session.mode}`)]],
@@ -86,7 +90,8 @@ const routesPanel = (routes) => panel('All routes', table([
   ['Route', (route) => route.name],
   ['Direction', (route) => `${route.from} → ${route.to}`],
   ['Filter', (route) => mono(route.filter), 'wide'],
-  ['Per second', (route) => rate(routeRate(route)), 'number'],
+  ['Enter /s', (route) => rate(enteringRate(route)), 'number'],
+  ['Delivered /s', (route) => rate(deliveryRate(route)), 'number'],
   ['Queued', (route) => count(route.queued), 'number'],
   ['Oldest', (route) => route.queued > 0 && duration(route.oldest_age_seconds), 'number'],
   ['Dropped', (route) => count(route.dropped), 'number'],

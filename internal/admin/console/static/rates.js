@@ -6,9 +6,9 @@ let samples = [];
 
 export function record(status) {
   if (status.uptime_seconds < samples.at(-1)?.uptime) samples = []; // a restart resets the counters
-  const counters = new Map(status.routes.map((route) => [`route:${route.name}`, route.messages]));
+  const counters = new Map(status.routes.flatMap((route) => [[`in:${route.name}`, route.messages], [`out:${route.name}`, route.delivered]]));
   counters.set('received', status.broker.received).set('sent', status.broker.sent);
-  counters.set('routed', status.routes.reduce((total, route) => total + route.messages, 0));
+  counters.set('routed', status.routes.reduce((total, route) => total + route.delivered, 0));
   samples = [...samples.slice(1 - keptSamples), { at: performance.now(), uptime: status.uptime_seconds, counters }];
 }
 
@@ -19,5 +19,6 @@ function rateAt(counter, index) {
 }
 
 export const currentRate = (counter) => rateAt(counter, samples.length - 1);
-export const routeRate = (route) => currentRate(`route:${route.name}`);
+export const enteringRate = (route) => currentRate(`in:${route.name}`);
+export const deliveryRate = (route) => currentRate(`out:${route.name}`);
 export const rateHistory = (counter) => samples.map((_, index) => rateAt(counter, index)).slice(1);

@@ -9,59 +9,51 @@ export const note = (...text) => html('p', { class: 'note' }, text);
 
 // prose sets the commands in a message, which stand in backticks, as code.
 export const prose = (text) => text.split('`').map((part, i) => (i % 2 ? html('code', {}, part) : part));
+export const failure = (error) => html('p', { class: 'note bad', role: 'alert' }, prose(error.message));
 
-// A column is [heading, cell, class].
+// A column is [heading, cell, class]. On a narrow screen each row becomes a card, whose lines have the headings as labels.
 export function table(columns, rows) {
   return html('div', { class: 'scroll' }, html('table', {},
     html('thead', {}, html('tr', {}, columns.map(([heading, , style]) => html('th', { class: style }, heading)))),
-    html('tbody', {}, rows.map((row) => html('tr', {}, columns.map(([, cell, style]) => html('td', { class: style }, cell(row))))))));
+    html('tbody', {}, rows.map((row) => html('tr', {},
+      columns.map(([heading, cell, style]) => html('td', { class: style, 'data-label': heading }, cell(row))))))));
 }
 
 // facts lists [name, value] pairs.
 export const facts = (pairs) =>
   html('dl', {}, pairs.filter(Boolean).map(([name, value]) => [html('dt', {}, name), html('dd', {}, value)]));
 
-// A listing can cost the broker a walk over all it holds, so it is renewed less often than the status.
-const refreshMs = 3000;
+// field is a labelled input. Its element is field.control.
+export const field = (name, label, placeholder, tag = 'input') =>
+  html('label', {}, label, html(tag, { name, placeholder, autocomplete: 'off', autocapitalize: 'off', spellcheck: 'false' }));
+export const choice = (name, label, options) =>
+  html('label', { class: 'narrow' }, label, html('select', { name }, options.map((option) => html('option', {}, option))));
+export const checkbox = (label) => html('label', { class: 'check' }, html('input', { type: 'checkbox' }), label);
 
-// searchPage is a form above its results. A field is [name, label, placeholder].
-// find gets the values and a function that searches again with some changed, and returns what to show.
-// searchPage returns a function that renews the results if they are old.
-export function searchPage(root, title, fields, find) {
-  const results = html('div', { id: 'results' });
-  const inputs = fields.map(([name, label, placeholder]) =>
-    html('label', {}, label, html('input', { name, placeholder, autocomplete: 'off', spellcheck: 'false' })));
-  const form = html('form', { class: 'search' }, inputs, html('button', { class: 'primary' }, 'Search'));
-  let latest = null;
-
-  async function search(values) {
-    const mine = (latest = { values, renewAt: Infinity });
-    results.setAttribute('aria-busy', 'true');
-    const content = await find(values, (changes) => search({ ...values, ...changes }))
-      .catch((error) => html('p', { class: 'note bad', role: 'alert' }, prose(error.message)));
-    if (mine !== latest) return; // a newer search has overtaken this one
-    show(results, content);
-    results.removeAttribute('aria-busy');
-    mine.renewAt = performance.now() + refreshMs;
-  }
-
-  form.onsubmit = (event) => {
-    event?.preventDefault();
-    search(Object.fromEntries(new FormData(form)));
-  };
-  root.append(panel(title, form, results));
-  form.onsubmit();
-  return () => !document.hidden && performance.now() >= latest.renewAt && search(latest.values);
-}
-
-// An action is [label, function], and runs only if it is chosen.
-export function openDialog(title, content, action) {
+// An action is [label, function, style], and runs only if it is chosen.
+export function openDialog(title, content, ...actions) {
   const dialog = document.getElementById('dialog');
-  const choose = () => {
+  const offered = actions.filter(Boolean).map(([label, run, style = 'primary']) => button(label, () => {
     dialog.close();
-    action[1]();
-  };
-  dialog.replaceChildren(html('h2', {}, title), html('div', { class: 'content' }, content), html('footer', {},
-    button(action ? 'Cancel' : 'Close', () => dialog.close()), action && button(action[0], choose, 'primary')));
+    run();
+  }, style));
+  const leave = button(title.endsWith('?') ? 'Cancel' : 'Close', () => dialog.close());
+  leave.autofocus = true;
+  dialog.replaceChildren(html('h2', {}, title), html('div', { class: 'content' }, content), html('footer', {}, leave, offered));
   dialog.showModal();
 }
+
+// tell says how an action ended, in a corner of the screen however far the page is scrolled. It stays until it is dismissed.
+export function tell(tone, ...content) {
+  const place = document.getElementById('notice') ?? document.getElementById('view').appendChild(html('div', { id: 'notice' }));
+  show(place, html('div', { class: `notice ${tone}`, role: tone === 'bad' ? 'alert' : 'status' },
+    html('p', {}, content), button('Dismiss', () => show(place))));
+}
+
+// act runs work, which returns the arguments for tell, and reports its failure in the same place.
+export async function act(work) {
+  tell('idle', 'Working…');
+  tell(...await work().catch((error) => ['bad', prose(error.message)]));
+}
+
+export const tellFailure = (error) => tell('bad', prose(error.message));
