@@ -171,10 +171,9 @@ func (n *Node) serve(kind string, handle func(net.Conn)) {
 func (n *Node) pause(length time.Duration) bool {
 	select {
 	case <-n.life.Done():
-		return false
 	case <-time.After(length):
-		return true
 	}
+	return n.life.Err() == nil
 }
 
 // waitFor sets what the status gives as the reason, and logs it if it is new.

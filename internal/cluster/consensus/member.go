@@ -8,6 +8,7 @@ package consensus
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -167,10 +168,9 @@ func (m *Member) awaitReplacement(old *durability.Replica) bool {
 func (m *Member) pause(length time.Duration) bool {
 	select {
 	case <-m.life.Done():
-		return false
 	case <-time.After(length):
-		return true
 	}
+	return m.life.Err() == nil
 }
 
 // await bounds a call to Raft, whose futures a fault may leave unanswered.
@@ -189,7 +189,8 @@ func (m *Member) leaseLength() time.Duration { return 2 * m.ElectionTimeout }
 
 // watch looks for the faults that nothing reports.
 func (m *Member) watch() {
-	for idleSince := clock.SinceBoot(); m.pause(m.ElectionTimeout / 10); {
+	// The pause is random, so that two followers seldom stand for election at once.
+	for idleSince := clock.SinceBoot(); m.pause(m.ElectionTimeout/20 + rand.N(m.ElectionTimeout/4)); {
 		if err := m.Replica().Log().Err(); !errors.Is(err, durability.ErrDeposed) {
 			_ = m.fail(err)
 		}

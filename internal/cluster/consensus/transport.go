@@ -78,6 +78,18 @@ func (t *trackingTransport) InstallSnapshot(id raft.ServerID, target raft.Server
 	})
 }
 
+// RequestPreVote asks again for a while. A follower refuses until it has missed the leader
+// too, which is only a moment later, and Raft would wait out a whole timeout.
+func (t *trackingTransport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	const attempts = 5
+	for attempt := 1; ; attempt++ {
+		err := t.Transport.RequestPreVote(id, target, request, response)
+		if err != nil || response.Granted || response.Term > request.Term || attempt == attempts || !t.member.pause(t.member.ElectionTimeout/8) {
+			return err
+		}
+	}
+}
+
 // retry keeps failures from Raft, which would back off for up to 10 s. A member that
 // returned would stay behind for that long, and the cluster with it if it were needed.
 func (t *trackingTransport) retry(id raft.ServerID, term uint64, call func() error) error {
