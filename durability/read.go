@@ -9,6 +9,7 @@ import (
 	"holdfast/durability/internal/index"
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
+	"holdfast/internal/files/vfs"
 	"holdfast/router"
 )
 
@@ -197,7 +198,9 @@ func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, nex
 	}
 	tx.Commit()
 	if err = l.Wait(l.lastLogged(), Written); err == nil {
-		err = l.store.Read(missing.wants)
+		if err = l.store.Read(missing.wants); err != nil && l.replica != nil && !vfs.IsOutOfDescriptors(err) {
+			l.failDamaged(segment.Damage{Reason: err.Error()})
+		}
 	}
 	if err != nil {
 		return nil, nil, 0, fmt.Errorf("read queue %q: %w", q.name, err)

@@ -8,6 +8,7 @@ import (
 
 	"holdfast/durability/internal/record"
 	"holdfast/durability/internal/segment"
+	"holdfast/durability/internal/space"
 	"holdfast/internal/files/vfs"
 )
 
@@ -82,6 +83,7 @@ func OpenReplica(dir vfs.Dir, options Options, spareBytes int64) (*Replica, erro
 		return nil, &DamageError{[]Damage{{File: dir.Path(""), Reason: "it is missing, or was repaired or replaced"}}}
 	}
 	l.replica = r
+	l.writer.GiveUpWaiting() // the others go on meanwhile, and what would free space is behind the write that waits
 	l.startCompactor()
 	return r, nil
 }
@@ -150,13 +152,10 @@ func (r *Replica) Sync() error { return r.log.writer.WaitSynced(r.log.writer.End
 // Fail ends every wait, and lets no further position be reached.
 func (r *Replica) Fail(cause error) { _ = r.log.writer.Stop(cause) }
 
-// Interrupt makes an Apply fail rather than wait for room, now or later.
-func (r *Replica) Interrupt() {
-	r.interrupted.Store(true)
-	r.log.writer.GiveUpWaiting()
-}
+// Interrupt asks BeforeRemove not to wait, now or later.
+func (r *Replica) Interrupt() { r.interrupted.Store(true) }
 
-// Interrupted tells BeforeRemove not to wait either.
+// Interrupted is for BeforeRemove.
 func (r *Replica) Interrupted() bool { return r.interrupted.Load() || r.log.Err() != nil }
 
 // Close drops what a leader has not had committed.
@@ -276,6 +275,9 @@ func (tx *Tx) replay(rec *record.Record) error {
 func (l *Log) failDamaged(d segment.Damage) {
 	_ = l.writer.Stop(&DamageError{[]Damage{{l.dir.Path(d.Name), d.Offset, d.Bytes, d.Reason}}})
 }
+
+// FreeReserve gives up the disk that a closed log holds back. Opening it takes that again.
+func FreeReserve(dir vfs.Dir) error { return dir.Remove(space.ReserveName) }
 
 // OwnsFile reports whether a name in the log's folder is one of the files that hold its state.
 func OwnsFile(name string) bool {

@@ -2,11 +2,21 @@ package archive
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 
 	"holdfast/durability"
 )
+
+const (
+	// releasedAttribute of a cluster's feed is the ULID of the last entry that it has released.
+	releasedAttribute = "released"
+	// maxCheckedBytes bounds the time of Check. Damage in a larger file shows when it is met.
+	maxCheckedBytes = 256 << 20
+)
+
+var errCorrupt = errors.New("the database is damaged")
 
 // Follower writes the archive of a cluster's member that does not lead. The leader
 // releases the feed's entries once it has their rows. CatchUp comes before each such
@@ -51,32 +61,50 @@ func (f *Follower) CatchUp(log *durability.Log, feed *durability.Queue, before u
 	return nil
 }
 
-// Create makes the file if there is none, so that its absence later means a loss.
-func (f *Follower) Create() {
-	f.report(f.connect())
-	f.Release()
-}
-
 // Release closes the database, for the leader's Archive or for a copy to take its place.
 func (f *Follower) Release() {
 	f.disconnect()
 	f.next = 0
 }
 
-// Check gives an error for a file that is missing, or that SQLite finds damaged when it opens it.
-func Check(path string) error {
-	if info, err := os.Stat(path); err != nil {
-		return err
-	} else if info.Size() == 0 {
-		return fs.ErrNotExist
+// ErrLacksRows means that a database is older than its log, or is missing.
+var ErrLacksRows = errors.New("it lacks rows that it once had")
+
+// Check gives ErrLacksRows, an error for IsDamage, or nil. Other faults show when rows are written.
+func Check(path string, log *durability.Log) error {
+	var released string
+	for _, feed := range log.Queues(FeedName) {
+		tx := log.Begin()
+		for key, value := range tx.Attributes(feed) {
+			if key == releasedAttribute {
+				released = string(value)
+			}
+		}
+		tx.Commit()
 	}
 	db, err := openDatabase(path)
 	if err == nil {
-		db.close()
-	} else if IsDamage(err) {
+		defer db.close()
+		err = db.check(released)
+	}
+	if IsDamage(err) || errors.Is(err, ErrLacksRows) {
 		return err
 	}
 	return nil
+}
+
+func (d *database) check(released string) error {
+	if d.appliedThrough < released {
+		return ErrLacksRows
+	}
+	if d.file.Size() > maxCheckedBytes {
+		return nil
+	}
+	var verdict string
+	if err := d.db.QueryRow(`PRAGMA quick_check(1)`).Scan(&verdict); err != nil || verdict == "ok" {
+		return err
+	}
+	return fmt.Errorf("%w: %s", errCorrupt, verdict)
 }
 
 // Replace puts a snapshot in the place of an archive that is not being written.

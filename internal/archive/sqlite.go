@@ -58,7 +58,7 @@ func isLocked(err error) bool {
 
 // IsDamage reports whether an error says that the file is damaged, or is no database.
 func IsDamage(err error) bool {
-	return hasCode(err, sqlite3.SQLITE_NOTADB) || hasCode(err, sqlite3.SQLITE_CORRUPT)
+	return hasCode(err, sqlite3.SQLITE_NOTADB) || hasCode(err, sqlite3.SQLITE_CORRUPT) || errors.Is(err, errCorrupt)
 }
 
 // explain adds the next step to the errors that a wrong or damaged file gives.

@@ -141,6 +141,9 @@ func (w *writer) release(entries []durability.Entry) {
 		for i := start; i < min(start+perTx, len(entries)); i++ {
 			tx.Remove(w.feed, entries[i].Index)
 		}
+		if w.log.Replicated() {
+			tx.Put(w.feed, releasedAttribute, []byte(ulidOf(&entries[min(start+perTx, len(entries))-1].Message)))
+		}
 		tx.Commit()
 	}
 }

@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"errors"
+	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,7 +50,7 @@ func (a *followerArchive) follow(replica *durability.Replica) {
 			a.mu.Unlock()
 			switch {
 			case archive.IsDamage(err):
-				return damage(a.path, err.Error())
+				return archiveError{err}
 			case err == nil, !a.waits, replica.Interrupted():
 				return err
 			}
@@ -70,26 +73,56 @@ func (a *followerArchive) reconfigure(cfg *config.Config) {
 	}
 }
 
-// mendArchive fetches the rows again if their file is missing or damaged. If no other member
-// has them to give, as when the archive has just been turned on, the member goes on without.
-func (n *Node) mendArchive(store *raftlog.Store) {
-	if n.archive == nil {
-		return
+// archiveError is a member's archive that is damaged, or has fewer rows than it should.
+type archiveError struct{ error }
+
+func (e archiveError) Unwrap() error { return e.error }
+
+func (a *followerArchive) check(log *durability.Log) error {
+	if a == nil {
+		return nil
 	}
-	defer n.archive.follower.Create()
-	problem := archive.Check(n.archive.path)
-	if problem == nil {
-		return
+	if err := archive.Check(a.path, log); err != nil {
+		return archiveError{err}
 	}
-	for deadline := time.Now().Add(n.timeout); !n.knowsAllPeers() && time.Now().Before(deadline) && n.pause(n.timeout/20); {
-	}
-	for _, source := range n.sources(store.State()) {
-		if source.HasArchive && n.fetch(store, source) == nil {
-			return
+	return nil
+}
+
+// mendArchive takes a copy with the rows. If a majority lack them, as when their files were moved
+// away on purpose, the member goes on without.
+func (n *Node) mendArchive(store *raftlog.Store, problem error) error {
+	n.Logger.Error("this member's archive is not whole; it takes a copy from the others", "path", n.archive.path, "error", problem)
+	n.lacksArchive.Store(true)
+	for !n.superseded.Load() {
+		sources := slices.DeleteFunc(n.sources(store.State()), func(r report) bool { return r.LacksArchive })
+		if len(sources) > 0 {
+			return n.fetchFromAny(store, sources)
+		}
+		lacking := 1 + len(slices.DeleteFunc(n.reports(), func(r report) bool { return !r.LacksArchive }))
+		if lacking > nodeCount(store.State().Snapshot.Members.Servers)/2 {
+			n.Logger.Warn("no member has the archive's earlier rows; going on without them")
+			return n.archive.setAsideIfDamaged(problem)
+		}
+		n.waitFor(hclog.Warn, "this member needs a copy of the archive, and waits for another that has it")
+		if !n.pause(n.probeInterval()) {
+			break
 		}
 	}
-	if kept := n.archive.path + ".damaged"; archive.IsDamage(problem) && os.Rename(n.archive.path, kept) == nil {
-		_, _ = os.Rename(n.archive.path+"-wal", kept+"-wal"), os.Remove(n.archive.path+"-shm")
-		n.Logger.Error("the archive is damaged and no member could supply it; starting an empty one", "kept_as", kept, "error", problem)
+	return errNoCopy
+}
+
+func (a *followerArchive) setAsideIfDamaged(problem error) error {
+	if !archive.IsDamage(problem) {
+		return nil
 	}
+	return a.setAside(".damaged")
+}
+
+func (a *followerArchive) setAside(suffix string) error {
+	for _, companion := range []string{"-wal", "-shm", ""} {
+		if err := os.Rename(a.path+companion, a.path+suffix+companion); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }

@@ -61,7 +61,7 @@ func (n *Node) sendCopy(stream net.Conn) {
 		err = n.sendArchive(stream)
 	}
 	if archive.IsDamage(err) {
-		m.Replica().Fail(damage(n.archive.path, err.Error()))
+		m.Replica().Fail(archiveError{err})
 	}
 	if err == nil && n.member.Load() != m {
 		err = errors.New("this member's own files may have been replaced meanwhile")

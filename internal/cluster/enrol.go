@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -53,7 +52,13 @@ func (n *Node) enrol(cause error) error {
 			continue
 		}
 		if content == nothing && state.Replica == raftlog.Stale && n.archive != nil {
-			_ = os.Rename(n.archive.path, n.archive.path+keptSuffix) // there is usually none
+			err = n.archive.setAside(keptSuffix)
+		}
+		if content == singleNodeData {
+			err = n.checkFoundable(n.life)
+		}
+		if err != nil {
+			return err
 		}
 		if err := n.begin(state); err != nil {
 			return err
@@ -125,7 +130,7 @@ func (n *Node) decideEnrolment(content folderContent) (state raftlog.State, leve
 		if r, err := n.reportOf(nodeID); err == nil {
 			reports = append(reports, r)
 		} else if nodeID != n.nodeID {
-			return state, hclog.Info, fmt.Sprintf("waiting for every member, or for a leader: %v", cmp.Or(notProbed(err, nodeID), err))
+			return state, hclog.Info, fmt.Sprintf("waiting for every member, or for a leader: %v", err)
 		}
 	}
 	founder, level, reason := chooseFounder(reports)
@@ -139,13 +144,6 @@ func (n *Node) decideEnrolment(content folderContent) (state raftlog.State, leve
 		}
 	}
 	return foundingState(state.Identity, n.addressOf(n.nodeID, ""), others), level, reason
-}
-
-func notProbed(err error, nodeID string) error {
-	if errors.Is(err, errNotProbed) {
-		return fmt.Errorf("member %s has not answered yet", nodeID)
-	}
-	return nil
 }
 
 // chooseFounder gives the same answer on every node, from the reports of all that are listed.
@@ -178,6 +176,21 @@ func foundingState(identity raftlog.Identity, address string, others []raft.Serv
 	return raftlog.FirstState(identity, raft.Configuration{Servers: servers})
 }
 
+// checkFoundable comes before anything changes, while the node can still be mended as a single one.
+func (f files) checkFoundable(ctx context.Context) error {
+	if log, err := durability.Verify(string(f.logDir)); err == nil && len(log.Damage) > 0 {
+		return fatalError{fmt.Errorf("the log in %s is damaged; run `holdfast wal repair` before it becomes a cluster's", f.logDir)}
+	}
+	if _, err := f.singleLedger().Dump(ctx); err != nil && !errors.Is(err, store.ErrNeverWritten) {
+		return fatalError{fmt.Errorf("%w; do that without the cluster section", err)}
+	}
+	return nil
+}
+
+func (f files) singleLedger() *store.Store {
+	return store.Open(store.Options{Store: f.config.Stores.ManagedSubscriptions, DataDir: f.config.DataDir})
+}
+
 // found makes the node's log, with its ledger, the cluster's first. It can be repeated after a crash.
 func (f files) found(ctx context.Context, raftStore *raftlog.Store) error {
 	state := raftStore.State()
@@ -186,9 +199,8 @@ func (f files) found(ctx context.Context, raftStore *raftlog.Store) error {
 		return err
 	}
 	ledgerPath := f.config.Stores.ManagedSubscriptions.Path
-	if _, gone := os.Stat(ledgerPath + keptSuffix); state.Replaces == "" && (gone != nil || exists(ledgerPath)) {
-		ledger := store.Open(store.Options{Store: f.config.Stores.ManagedSubscriptions, DataDir: f.config.DataDir})
-		err = store.MoveIntoLog(ctx, ledger, log)
+	if state.Replaces == "" && exists(ledgerPath) {
+		err = store.MoveIntoLog(ctx, f.singleLedger(), log)
 	}
 	if err == nil {
 		tx := log.Begin()

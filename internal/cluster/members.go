@@ -126,7 +126,7 @@ func (n *Node) Remove(ctx context.Context, nodeID string) error {
 		if byNode[nodeID] == nil {
 			return noSuchMember(nodeID)
 		}
-		if err := n.checkMajorityWithout(m, nodeID); err != nil {
+		if err := n.patiently(func() error { return n.checkMajorityWithout(m, nodeID) }); err != nil {
 			return err
 		}
 		if nodeID == n.nodeID {
@@ -143,6 +143,15 @@ func (n *Node) Remove(ctx context.Context, nodeID string) error {
 		n.Logger.Info("removed a member", "node_id", nodeID)
 		return nil
 	})
+}
+
+// patiently repeats a check of who is in sync for a moment, which a new leader needs to find out.
+func (n *Node) patiently(check func() error) error {
+	err := check()
+	for end := time.Now().Add(n.probeTimeout()); err != nil && time.Now().Before(end) && n.pause(10*time.Millisecond); {
+		err = check()
+	}
+	return err
 }
 
 func noSuchMember(nodeID string) error {
@@ -185,8 +194,11 @@ func (n *Node) Transfer(ctx context.Context, nodeID string) error {
 }
 
 func (n *Node) handOver(ctx context.Context, m *consensus.Member, nodeID string) error {
-	successor, err := n.successor(m, nodeID)
-	if err != nil {
+	var successor *raft.Server
+	if err := n.patiently(func() (err error) {
+		successor, err = n.successor(m, nodeID)
+		return err
+	}); err != nil {
 		return err
 	}
 	if err := m.HandOver(ctx, successor); err != nil {

@@ -57,6 +57,10 @@ type Node struct {
 	leaderClockOffsetMs atomic.Pointer[int64]
 	// superseded is set once a peer says that this node's cluster has been recovered without it.
 	superseded atomic.Bool
+	// lacksArchive is set while the node waits for the archive's rows. archiveSettled, which only
+	// run uses, says that it has just got what there was to get.
+	lacksArchive   atomic.Bool
+	archiveSettled bool
 
 	// changingMembers admits one change of the members at a time.
 	changingMembers sync.Mutex
@@ -133,7 +137,7 @@ func HasJoined(cfg *config.Config) bool { return raftlog.Exists(raftDirOf(cfg)) 
 func (n *Node) Resign(ctx context.Context) {
 	if m := n.member.Load(); m != nil && m.Leads() {
 		successor, _ := n.successor(m, "")
-		if err := m.HandOver(ctx, successor); err != nil {
+		if err := m.Resign(ctx, successor); err != nil {
 			n.Logger.Warn("could not hand over; the others will elect a leader", "error", err)
 		}
 	}
@@ -192,6 +196,9 @@ func (n *Node) run() {
 	for pause := time.Duration(0); n.pause(pause); {
 		started := time.Now()
 		err := n.runOnce()
+		if vfs.IsFull(err) && n.shedBacklog() == nil {
+			err = nil
+		}
 		switch {
 		case n.life.Err() != nil, err == nil:
 			pause = 0
@@ -233,11 +240,10 @@ func (n *Node) runOnce() error {
 			return fatalError{err}
 		}
 	case raftlog.Stale, raftlog.Partial:
-		if err := n.refill(store, true); err != nil {
+		if err := n.refill(store); err != nil {
 			return err
 		}
 	}
-	n.mendArchive(store)
 	err = n.runRaft(store)
 	var damage *durability.DamageError
 	switch {
@@ -246,7 +252,12 @@ func (n *Node) runOnce() error {
 		n.Logger.Error("this member's data is damaged; it takes a fresh copy from the others", "file", first.File, "offset", first.Offset, "reason", first.Reason)
 		return store.SetReplica(raftlog.Stale)
 	case errors.Is(err, consensus.ErrBehind):
-		return n.refill(store, false)
+		n.waitFor(hclog.Info, "%v; it takes a copy", err)
+		return n.fetchFromAny(store, n.sources(store.State()))
+	case errors.As(err, new(archiveError)):
+		err = n.mendArchive(store, err)
+		n.archiveSettled = err == nil
+		return err
 	case errors.Is(err, raftlog.ErrDamaged), n.superseded.Load():
 		return nil
 	}
@@ -259,6 +270,14 @@ func (n *Node) runRaft(store *raftlog.Store) error {
 	if err != nil {
 		return err
 	}
+	if !n.archiveSettled {
+		if err := n.archive.check(replica.Log()); err != nil {
+			_ = replica.Close()
+			return err
+		}
+	}
+	n.archiveSettled = false
+	n.lacksArchive.Store(false)
 	id := serverID(store.State().Identity)
 	streams, transport := n.newTransport(id)
 	m, err := consensus.Start(consensus.Options{

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"time"
 
@@ -23,17 +22,18 @@ type report struct {
 	NodeID      string `json:"node_id"`
 	ClusterID   string `json:"cluster_id,omitempty"`
 	Incarnation string `json:"incarnation,omitempty"`
+	WallUnixMs  int64  `json:"wall_unix_ms"`
 	// Folder and Listed decide whether a cluster forms.
-	Folder folderContent `json:"folder,omitempty"`
-	Listed []string      `json:"listed,omitempty"`
+	Folder       folderContent `json:"folder,omitempty"`
+	Listed       []string      `json:"listed,omitempty"`
+	LacksArchive bool          `json:"lacks_archive,omitempty"`
 	// The rest is set while Raft runs. Mark is how far a copy from this node would reach.
-	Running    bool            `json:"running,omitempty"`
-	Leads      bool            `json:"leads,omitempty"`
-	Term       uint64          `json:"term,omitempty"`
-	Mark       durability.Mark `json:"mark"`
-	HasArchive bool            `json:"has_archive,omitempty"`
-	Members    []Member        `json:"members,omitempty"`
-	WallUnixMs int64           `json:"wall_unix_ms"`
+	Running  bool            `json:"running,omitempty"`
+	Leads    bool            `json:"leads,omitempty"`
+	Term     uint64          `json:"term,omitempty"`
+	Mark     durability.Mark `json:"mark"`
+	LogBytes int64           `json:"log_bytes,omitempty"`
+	Members  []Member        `json:"members,omitempty"`
 }
 
 func (r report) lists(nodeID string) bool {
@@ -49,7 +49,7 @@ type peer struct {
 	err    error
 }
 
-var errNotProbed = errors.New("it has not been tried yet")
+var errNotProbed = errors.New("a member has not answered yet")
 
 func (n *Node) ownReport() report {
 	identity := n.identity.Load()
@@ -58,15 +58,13 @@ func (n *Node) ownReport() report {
 		r.Listed = append(r.Listed, m.NodeID)
 	}
 	slices.Sort(r.Listed)
+	r.LacksArchive = n.archive == nil || n.lacksArchive.Load()
 	n.mu.Lock()
 	r.Folder = n.folder
 	n.mu.Unlock()
 	if m := n.member.Load(); m != nil {
 		r.Running, r.Leads, r.Term, r.Mark, r.Members = true, m.Leads(), m.Term(), m.Replica().Mark(), n.membersOf(m)
-		if n.archive != nil {
-			_, err := os.Stat(n.archive.path)
-			r.HasArchive = err == nil
-		}
+		r.LogBytes = m.Replica().Log().Stats().SizeBytes
 	}
 	return r
 }
@@ -219,15 +217,6 @@ func (n *Node) reportOf(nodeID string) (report, error) {
 		return p.report, p.err
 	}
 	return report{}, errNotProbed
-}
-
-func (n *Node) knowsAllPeers() bool {
-	for nodeID := range n.knownAddresses() {
-		if _, err := n.reportOf(nodeID); errors.Is(err, errNotProbed) {
-			return false
-		}
-	}
-	return true
 }
 
 func (n *Node) reachable(id raft.ServerID) bool {

@@ -24,35 +24,59 @@ const incomingSuffix, sendingSuffix = ".incoming", ".sending-"
 
 func (f files) incomingDir() vfs.OS { return vfs.OS(f.logDir.Path("incoming")) }
 
+var errNoCopy = errors.New("no other member can supply a copy of the log")
+
 // refill replaces the replica with another member's, while Raft does not run. Raft's own
 // files stay, and with them the vote: a replica only ever holds what was committed, so any
-// that reaches the snapshot's mark will do. Unless it is needed, it tries only the leader.
-func (n *Node) refill(store *raftlog.Store, needed bool) error {
-	if !needed {
-		n.waitFor(hclog.Info, "this member is too far behind to catch up, and takes a copy")
-		if leader, found := n.leadingPeer(); found {
-			return n.fetch(store, leader)
-		}
-		return nil
-	}
+// that reaches the snapshot's mark will do.
+func (n *Node) refill(store *raftlog.Store) error {
 	for !n.superseded.Load() {
-		var failures []error
-		for _, source := range n.sources(store.State()) {
-			err := n.fetch(store, source)
-			if err == nil {
-				return nil
-			}
-			failures = append(failures, err)
-		}
-		if len(failures) > 0 {
-			return errors.Join(failures...)
+		if sources := n.sources(store.State()); len(sources) > 0 {
+			return n.fetchFromAny(store, sources)
 		}
 		n.waitFor(hclog.Warn, "this member needs a copy of the log, and waits for another that has it; if all are lost, see `holdfast cluster recover`")
 		if !n.pause(n.probeInterval()) {
 			break
 		}
 	}
-	return errors.New("no copy was taken")
+	return errNoCopy
+}
+
+func (n *Node) fetchFromAny(store *raftlog.Store, sources []report) error {
+	err := errNoCopy
+	for _, source := range sources {
+		if err = n.fetch(store, source); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// shedBacklog frees a member whose own backlog has filled its disk. It could never
+// apply the removals that follow, so it takes a copy once the cluster's log has shrunk.
+func (n *Node) shedBacklog() error {
+	var ownBytes int64
+	files, _ := n.logDir.List()
+	for _, file := range files {
+		if durability.OwnsFile(file.Name) {
+			ownBytes += file.Bytes
+		}
+	}
+	state, err := raftlog.ReadState(n.raftDir)
+	sources := slices.DeleteFunc(n.sources(state), func(r report) bool { return r.LogBytes >= ownBytes/4*3 })
+	if err != nil || len(sources) == 0 {
+		return errNoCopy
+	}
+	_ = durability.FreeReserve(n.logDir) // for the member's file
+	store, err := raftlog.Open(n.raftDir)
+	if vfs.IsFull(err) {
+		// The next start finds the log gone. The source has it all, and more.
+		return n.removeLogFiles()
+	} else if err != nil {
+		return err
+	}
+	defer store.Close()
+	return n.fetchFromAny(store, sources)
 }
 
 // sources are the peers whose copy would do. The leader comes first, since it keeps the entries that follow.
@@ -131,6 +155,10 @@ func (f files) removeLog(store *raftlog.Store) error {
 	if err := store.SetReplica(raftlog.Partial); err != nil {
 		return err
 	}
+	return f.removeLogFiles()
+}
+
+func (f files) removeLogFiles() error {
 	old, err := f.logDir.List()
 	for _, file := range old {
 		if durability.OwnsFile(file.Name) {

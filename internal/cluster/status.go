@@ -170,6 +170,14 @@ func serversByNode(m *consensus.Member) map[string][]raft.Server {
 	return byNode
 }
 
+func nodeCount(servers []raft.Server) int {
+	nodes := map[string]bool{}
+	for _, server := range servers {
+		nodes[nodeIDOf(server.ID)] = true
+	}
+	return len(nodes)
+}
+
 func (r report) serverID() raft.ServerID {
 	return newServer(r.NodeID, r.Incarnation, "", raft.Voter).ID
 }

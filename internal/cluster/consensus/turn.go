@@ -19,16 +19,25 @@ const (
 	renewalsPerTimeout    = 3
 )
 
-// handover asks the leader to make way for a successor, or with none only to stop serving.
+// handover asks the leader to make way.
 type handover struct {
-	to   *raft.Server
+	to *raft.Server
+	// last ends the member afterwards, so that it is not promoted again.
+	last bool
 	done chan error
 }
 
-// HandOver stops the service cleanly and releases the lease. It returns once this member
-// no longer leads. Without a successor the member ends, as it would only be promoted again.
+// HandOver stops the service cleanly and releases the lease. It returns once this member no longer leads.
 func (m *Member) HandOver(ctx context.Context, to *raft.Server) error {
-	request := handover{to, make(chan error, 1)}
+	return m.ask(ctx, handover{to, false, make(chan error, 1)})
+}
+
+// Resign is HandOver, after which the member ends with ErrStopped. The successor may be nil.
+func (m *Member) Resign(ctx context.Context, to *raft.Server) error {
+	return m.ask(ctx, handover{to, true, make(chan error, 1)})
+}
+
+func (m *Member) ask(ctx context.Context, request handover) error {
 	select {
 	case m.handovers <- request:
 		return <-request.done
@@ -40,14 +49,20 @@ func (m *Member) HandOver(ctx context.Context, to *raft.Server) error {
 }
 
 func (m *Member) transfer(request handover) {
-	if request.to == nil {
-		m.end(ErrStopped)
-		request.done <- nil
-		return
-	}
 	ctx, cancel := context.WithTimeout(m.life, 2*m.ElectionTimeout)
 	defer cancel()
-	request.done <- await(ctx, func() raft.Future { return m.raft.LeadershipTransferToServer(request.to.ID, request.to.Address) })
+	var err error
+	if to := request.to; to != nil {
+		err = await(ctx, func() raft.Future { return m.raft.LeadershipTransferToServer(to.ID, to.Address) })
+	}
+	if request.last {
+		// The successor may need this member's vote.
+		for err == nil && request.to != nil && m.Leader() == "" && ctx.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		m.end(ErrStopped)
+	}
+	request.done <- err
 }
 
 func (m *Member) mayServe() bool { return m.Replica().Mark() != durability.Mark{} || m.Formed(m) }

@@ -12,6 +12,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"syscall"
 
 	"github.com/hashicorp/raft"
 	"github.com/hashicorp/raft-wal/types"
@@ -80,7 +81,9 @@ type State struct {
 // ReadState changes nothing. Its error may match fs.ErrNotExist, ErrDamaged or ErrNewer.
 func ReadState(dir vfs.Dir) (State, error) {
 	content, err := readFile(dir, stateName)
-	if err != nil {
+	if errors.Is(err, syscall.EIO) {
+		return State{}, fmt.Errorf("%s is %w: %w", dir.Path(stateName), ErrDamaged, err)
+	} else if err != nil {
 		return State{}, err
 	}
 	state, err := parseState(content)
