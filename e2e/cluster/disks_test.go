@@ -287,6 +287,10 @@ func TestAFollowerWhoseDiskFillsStopsNobodyAndComesBack(t *testing.T) {
 	c.Configure(c.Members...)
 	small := c.Members[2]
 	must(t, os.Mkdir(small.Path("data"), 0o700))
+	for _, path := range []string{small.Path("token"), small.Path("data", "admin.token")} { // the test sees what the mount hides
+		testenv.WriteFile(t, path, "a-token-for-both-sides-of-the-mount\n")
+	}
+	small.Env = append(small.Env, "HOLDFAST_ADMIN_TOKEN_FILE="+small.Path("token"))
 	const mount = "unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=32m tmpfs data && exec %s'"
 	if result := small.Shell(fmt.Sprintf(mount, "true")); result.Code != 0 {
 		t.Skipf("this needs Linux with user namespaces: %s", result.Output())
