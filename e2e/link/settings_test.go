@@ -7,6 +7,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"holdfast/e2e/internal/rig"
+	"holdfast/internal/api"
 	"holdfast/internal/mqtt"
 	"holdfast/internal/testenv"
 )
@@ -25,6 +26,25 @@ func TestTryPrivateKeepsTheRetainFlagAndSendsNothingBack(t *testing.T) {
 	if received := node.Metric("holdfast_session_received_total"); received != 1 {
 		t.Errorf("%v deliveries, so ours came back", received)
 	}
+}
+
+func TestTryPrivatePassesARepeatedValueAndSparesTheReplayOfOne(t *testing.T) {
+	t.Parallel()
+	cloud := testenv.StartMosquitto(t)
+	link := rig.StartProxy(t, cloud.Address)
+	node := startFull(t, site(link.URL(), `, protocol: 3.1.1, try_private: true`, routeDown))
+	near, far := client(t, node.Address).Subscribe("down/#", 1), client(t, cloud.Address)
+	set := func() { far.Send(&paho.Publish{Topic: "down/valve", Payload: []byte("open"), QoS: 1, Retain: true}) }
+	set()
+	set()
+	near.ExpectPayloads("open", "open")
+
+	node.Reload(site(link.URL(), `, protocol: 3.1.1, try_private: true, keepalive: 60s`, routeDown)) // an orderly reconnect
+	node.WaitMetric(1, "holdfast_session_repeated_retained_total")
+	node.WaitLevel(api.LevelFull)
+	set()
+	far.Publish("down/last", "end")
+	near.ExpectPayloads("open", "open", "open", "end")
 }
 
 func TestTryPrivateFallsBack(t *testing.T) {

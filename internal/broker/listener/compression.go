@@ -1,6 +1,7 @@
 package listener
 
 import (
+	"errors"
 	"io"
 	"net"
 	"sync/atomic"
@@ -72,9 +73,9 @@ func (c watchedConn) Read(p []byte) (int, error) {
 func (z *compression) Read(p []byte) (int, error) {
 	count, err := z.inflated.Read(p)
 	switch {
-	case err == io.EOF: //nolint:errorlint // a pipe returns these as they are
+	case errors.Is(err, io.EOF):
 		err = z.err
-	case err == io.ErrClosedPipe: //nolint:errorlint // likewise
+	case errors.Is(err, io.ErrClosedPipe):
 		err = net.ErrClosed
 	}
 	return count, err

@@ -41,6 +41,8 @@ func TestVerdicts(t *testing.T) {
 		{always, "", out, "{yes yes yes} "},
 		{always, "mode: ephemeral", out, "{yes yes yes} "},
 		{"", "", out + ", qos: 0", "{no no no} qos: 0"},
+		{"", "max_qos: 0", in, "{no no no} max_qos: 0"},
+		{"", "max_qos: 0", out, "{no no no} max_qos: 0"},
 		{"", "mode: ephemeral", in, "{no no no} mode: ephemeral"},
 		{"", "session_expiry: 10m", in, "{partly yes yes} session_expiry: 10m"},
 		{always, "ack_after: write", in, "{yes yes partly} ack_after: write"},

@@ -65,6 +65,7 @@ function sessionPanel(session) {
         session.compression && session.compression !== 'none' && quiet(` · ${session.compression}`)]],
       session.url_in_use && session.url_in_use !== session.url && ['Fallback in use', mono(session.url_in_use)],
       ['Bytes since start', `${bytes(session.sent_bytes)} sent · ${bytes(session.received_bytes)} received`],
+      session.compression && ['Compression', session.compression],
       session.client_id && ['Client ID', [mono(session.client_id), quiet(` · ${session.mode}`)]],
       session.lease && ['Lease', leaseText(session.lease)],
       session.reason && ['Reason', session.reason],
