@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -174,6 +175,29 @@ func TestWillsWaitForClientsThatLostTheirMember(t *testing.T) {
 	follower.Signal(syscall.SIGSTOP)
 	watcher.ExpectPayloads("dropped", "frozen with its member")
 	watcher.Publish("other", "the leader's own client was not disturbed")
+}
+
+func TestAConnectThatWasGivenUpTakesNothingOver(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("this needs Linux's TCP_INFO")
+	}
+	t.Parallel()
+	c := rig.StartCluster(t, "")
+	leader, frozen := c.Leader(), c.Follower()
+	frozen.Signal(syscall.SIGSTOP)
+	attempt, err := net.Dial("tcp", frozen.Address)
+	must(t, err)
+	connect := mqtt.Connect{Version: mqtt.V311, ClientID: "device", CleanStart: true}
+	_, err = attempt.Write(connect.Append(nil))
+	must(t, err)
+	must(t, attempt.(*net.TCPConn).CloseWrite())
+	leader.Await("the follower to be away", func() bool { return leader.View().Cluster.Shortfall() == "member "+frozen.ID+" is away" })
+	device := rig.Connect(t, leader.Address, rig.ClientOptions{ID: "device"})
+	frozen.Signal(syscall.SIGCONT)
+	if answer, _ := io.ReadAll(attempt); len(answer) > 0 {
+		t.Errorf("the old attempt was answered with % x", answer)
+	}
+	device.Publish("t", "still connected")
 }
 
 func TestWithoutAMajorityClientsAreToldSo(t *testing.T) {

@@ -148,11 +148,19 @@ func Abort(conn net.Conn) {
 	if socket, ok := conn.(*webSocketConn); ok {
 		socket.compression.stop()
 	}
+	_ = socketOf(conn).Close()
+}
+
+// socketOf returns what lies below WebSocket, TLS and the PROXY header.
+func socketOf(conn net.Conn) net.Conn {
 	conn = belowWebSocket(conn)
-	if secure, ok := conn.(interface{ NetConn() net.Conn }); ok {
+	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	_ = conn.Close()
+	if proxied, ok := conn.(*proxiedConn); ok {
+		conn = proxied.socket
+	}
+	return conn
 }
 
 func state(conn net.Conn) tls.ConnectionState {

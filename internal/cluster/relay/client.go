@@ -23,6 +23,8 @@ const (
 	// also stopped reading, only that write can find out that the broker has closed the stream.
 	probeInterval    = time.Minute
 	firstBufferBytes = 1 << 10
+	// staleAfter tells a client that gave up waiting from one that sent all it had and closed.
+	staleAfter = 500 * time.Millisecond
 )
 
 // client is a connection that dialled this member.
@@ -79,6 +81,9 @@ func (r *Relay) serve(c *client, limits config.Broker) {
 	waiting, cancel := context.WithTimeout(c.ctx, min(leaderWait, limits.ConnectTimeout))
 	defer cancel()
 	for pause := firstPause; waiting.Err() == nil; pause = min(2*pause, longestPause) {
+		if c.gaveUp() {
+			return
+		}
 		if broker := r.Broker(); broker != nil && keep() {
 			broker.Admit(c.socket, c.endpoint)
 			return
@@ -93,6 +98,10 @@ func (r *Relay) serve(c *client, limits config.Broker) {
 		r.refuse(c.socket, limits)
 	}
 }
+
+// gaveUp reports whether the client went away while it waited for a leader, or for this member to thaw. It may be
+// connected elsewhere by now, and its old CONNECT would take that connection over and publish its will.
+func (c *client) gaveUp() bool { return listener.Abandoned(c.socket, staleAfter) }
 
 // passTo returns false if the leader did not take the client while waiting lasted, and otherwise when the client has gone.
 func (r *Relay) passTo(waiting context.Context, leader string, c *client) bool {
@@ -113,7 +122,7 @@ func (r *Relay) passTo(waiting context.Context, leader string, c *client) bool {
 	if err = from.writeTo(stream); err == nil {
 		_, err = io.ReadFull(stream, answer[:])
 	}
-	if err != nil || answer[0] != accepted || !inTime() {
+	if err != nil || answer[0] != accepted || c.gaveUp() || !inTime() {
 		return false
 	}
 	r.mu.Lock()
