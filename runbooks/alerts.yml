@@ -134,3 +134,40 @@ groups:
         annotations:
           summary: Holdfast does not answer its scrape
           runbook: runbooks/process-down.md
+
+  # Every member has a view of every other. The leader's is the one that counts.
+  - name: holdfast-cluster
+    rules:
+      - alert: HoldfastClusterNoLeader
+        expr: holdfast_cluster_has_leader == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: This member has no leader, so it acknowledges nothing
+          runbook: runbooks/cluster-no-leader.md
+
+      - alert: HoldfastClusterMemberAway
+        expr: holdfast_cluster_member_reachable == 0 and on (job, instance) holdfast_cluster_is_leader == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Member {{ $labels.member }} does not answer the leader
+          runbook: runbooks/cluster-member.md
+
+      - alert: HoldfastClusterMemberBehind
+        expr: |
+          holdfast_cluster_member_in_sync == 0 and holdfast_cluster_member_reachable == 1
+          and on (job, instance) holdfast_cluster_is_leader == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Member {{ $labels.member }} has been behind or joining for 5 minutes
+          runbook: runbooks/cluster-member.md
+
+      - alert: HoldfastClusterConfigDiffers
+        expr: holdfast_cluster_member_same_config == 0 and on (job, instance) holdfast_cluster_is_leader == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Member {{ $labels.member }} has other routes, sessions, users or ACLs than the leader
+          runbook: runbooks/cluster-member.md

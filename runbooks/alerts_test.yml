@@ -285,3 +285,65 @@ tests:
             exp_annotations:
               summary: Holdfast does not answer its scrape
               runbook: runbooks/process-down.md
+
+  - name: a cluster without a leader
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_cluster_has_leader', values: 1 1 0 0 0}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: HoldfastClusterNoLeader}
+      - eval_time: 4m
+        alertname: HoldfastClusterNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: This member has no leader, so it acknowledges nothing
+              runbook: runbooks/cluster-no-leader.md
+
+  - name: a member that is away
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_cluster_member_reachable{member="b"}', values: 1 1 0x5}
+      - {series: 'holdfast_cluster_is_leader', values: 1x7}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: HoldfastClusterMemberAway}
+      - eval_time: 4m
+        alertname: HoldfastClusterMemberAway
+        exp_alerts:
+          - exp_labels: {severity: warning, member: b}
+            exp_annotations:
+              summary: Member b does not answer the leader
+              runbook: runbooks/cluster-member.md
+
+  - name: a member that is behind, beside one that is away
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_cluster_member_in_sync{member="b"}', values: 0x10}
+      - {series: 'holdfast_cluster_member_reachable{member="b"}', values: 1x10}
+      - {series: 'holdfast_cluster_member_in_sync{member="c"}', values: 0x10}
+      - {series: 'holdfast_cluster_member_reachable{member="c"}', values: 0x10}
+      - {series: 'holdfast_cluster_is_leader', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: HoldfastClusterMemberBehind}
+      - eval_time: 6m
+        alertname: HoldfastClusterMemberBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, member: b}
+            exp_annotations:
+              summary: Member b has been behind or joining for 5 minutes
+              runbook: runbooks/cluster-member.md
+
+  - name: a member with other files
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_cluster_member_same_config{member="b"}', values: 0x10}
+      - {series: 'holdfast_cluster_is_leader', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: HoldfastClusterConfigDiffers}
+      - eval_time: 6m
+        alertname: HoldfastClusterConfigDiffers
+        exp_alerts:
+          - exp_labels: {severity: warning, member: b}
+            exp_annotations:
+              summary: Member b has other routes, sessions, users or ACLs than the leader
+              runbook: runbooks/cluster-member.md

@@ -87,6 +87,8 @@ func TestNamedSeriesExistFromStartUp(t *testing.T) {
 sessions: [{name: cloud, url: %q, client_id: edge-1, mode: exclusive}]
 routes: [{name: up, from: local, filter: up, to: cloud}]`, rig.New(t, "").URL()))
 	_, page := node.Get("/metrics")
+	_, ofMember := rig.NewCluster(t, 1, "").Start().Leader().Get("/metrics")
+	page += ofMember
 	served := map[string]bool{}
 	for line := range strings.Lines(page) {
 		if name, ok := strings.CutPrefix(line, "# TYPE "); ok {
