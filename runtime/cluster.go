@@ -49,7 +49,10 @@ func (r *Runtime) joinCluster(_ context.Context, cfg *config.Config) (err error)
 	return nil
 }
 
-func (l *leaderService) prepare(_ context.Context, _, next *config.Config, _ *api.Plan) func() {
+func (l *leaderService) prepare(_ context.Context, current, next *config.Config, plan *api.Plan) func() {
+	if next.Cluster != nil && next.Cluster.Secret != current.Cluster.Secret {
+		plan.Refuse("the secret in cluster.secret_file cannot change while Holdfast runs; restart every member to apply it, or put it back")
+	}
 	policy, err := access.Load(next.Broker.PasswordFile, next.Broker.ACLFile)
 	return func() {
 		if l.runtime.cluster.Reconfigure(next); err == nil { // loading the config has checked the files
@@ -65,10 +68,14 @@ func (l *leaderService) Start(log *durability.Log, lease *cluster.Lease) error {
 	case <-log.Failed():
 		return log.Err()
 	}
-	return r.startServiceIn(context.Background(), log, &term{lease, &l.policy})
+	return r.startService(context.Background(), log, &term{lease, &l.policy})
 }
 
 func (l *leaderService) Stop(ctx context.Context) {
+	// Once another member may lead, clients are not kept waiting for the sessions, which stop first.
+	if s := l.runtime.service.Load(); s != nil {
+		defer context.AfterFunc(ctx, func() { _ = s.broker.Shutdown(ctx) })()
+	}
 	if err := l.runtime.stopService(ctx); err != nil {
 		l.runtime.logger.Warn("the service did not stop cleanly", "error", err)
 	}

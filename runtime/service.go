@@ -35,11 +35,7 @@ type service struct {
 }
 
 // startService runs the current config on a log, which stays the caller's to close after stopService.
-func (r *Runtime) startService(ctx context.Context, log *durability.Log) error {
-	return r.startServiceIn(ctx, log, nil)
-}
-
-func (r *Runtime) startServiceIn(ctx context.Context, log *durability.Log, term *term) error {
+func (r *Runtime) startService(ctx context.Context, log *durability.Log, term *term) error {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	cfg := r.config.Load()
@@ -80,7 +76,7 @@ func (r *Runtime) serve(ctx context.Context, cfg *config.Config) error {
 		return r.joinCluster(ctx, cfg)
 	}
 	r.parts.add(part{stop: r.stopService})
-	return r.startService(ctx, r.log)
+	return r.startService(ctx, r.log, nil)
 }
 
 func (s *service) expose(metrics ...prometheus.Collector) error {

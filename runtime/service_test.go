@@ -36,7 +36,7 @@ func TestServiceStartsAgainAndStatusClaimsNothingMeanwhile(t *testing.T) {
 			t.Fatal(err)
 		}
 		expectKnown("with no service", false)
-		if err := r.startService(t.Context(), r.log); err != nil {
+		if err := r.startService(t.Context(), r.log, nil); err != nil {
 			t.Fatal(err)
 		}
 		expectKnown("with a new service", true)

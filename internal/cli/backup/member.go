@@ -6,11 +6,15 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"time"
 
 	"holdfast/durability"
 	"holdfast/internal/files/vfs"
 	"holdfast/internal/store"
 )
+
+// followerLag is more than a follower that is in sync needs to write what the leader has just acknowledged.
+const followerLag = 250 * time.Millisecond
 
 // detachLog makes the copy of a member's log a single node's, with the ledger in a file of its own.
 // The backup then restores like any other.

@@ -58,6 +58,9 @@ func (t *taker) take(ctx context.Context) (Taken, error) {
 	if err := t.folder(t.dir); err != nil {
 		return Taken{}, err
 	}
+	if t.cfg.Cluster != nil {
+		time.Sleep(followerLag)
+	}
 	report, err := t.copyLog(ctx)
 	if err != nil {
 		return Taken{}, err

@@ -66,7 +66,10 @@ func (f *machine) apply(entry *raft.Log) (*durability.Replica, error) {
 		return replica, err
 	}
 	now := clock.SinceBoot()
-	f.assembler, f.leaseEnd = assembling, now+time.Duration(h.LeaseMs)*time.Millisecond
+	if h.LeaseMs == 0 && h.Epoch == f.last.Epoch {
+		f.leaseEnd = now
+	}
+	f.assembler, f.leaseEnd = assembling, max(f.leaseEnd, now+time.Duration(h.LeaseMs)*time.Millisecond)
 	if f.lease != nil {
 		f.lease.renew(h)
 	}

@@ -22,8 +22,10 @@ import (
 )
 
 const (
-	entriesPerCall = 16
-	cachedEntries  = 32
+	// A follower learns that the last entry is committed within twice idleAppendInterval.
+	idleAppendInterval = 40 * time.Millisecond
+	entriesPerCall     = 16
+	cachedEntries      = 32
 	// A leader that has applied nothing for this many election timeouts has a stuck disk, and makes way.
 	stallTimeouts = 4
 )
@@ -120,7 +122,7 @@ func (m *Member) raftConfig() *raft.Config {
 		c.Logger = m.Logger.Named("raft")
 	}
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = m.ElectionTimeout, m.ElectionTimeout, m.ElectionTimeout
-	c.CommitTimeout, c.MaxAppendEntries, c.BatchApplyCh = m.ElectionTimeout/10, entriesPerCall, true
+	c.CommitTimeout, c.MaxAppendEntries, c.BatchApplyCh = idleAppendInterval, entriesPerCall, true
 	c.NoSnapshotRestoreOnStart, c.ShutdownOnRemove, c.NoLegacyTelemetry = true, false, true
 	// trimLog takes the snapshots, and the store decides how much trails them.
 	c.SnapshotInterval, c.SnapshotThreshold, c.TrailingLogs = 24*time.Hour, 1<<62, 1
