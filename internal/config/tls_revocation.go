@@ -13,7 +13,7 @@ import (
 
 // revocationList is the older type, because x509.RevocationList cannot hold the
 // version 1 lists that `openssl ca -gencrl` writes without a crlnumber.
-type revocationList = pkix.CertificateList //nolint:staticcheck // see above
+type revocationList = pkix.CertificateList
 
 // revocations checks client certificates against the lists of one crl_file.
 type revocations struct {

@@ -15,18 +15,32 @@ import (
 	"holdfast/router"
 )
 
+// Mosquitto's defaults and bounds for a bridge.
+const (
+	defaultInflight         = 20
+	defaultKeepaliveSeconds = 60
+	minKeepaliveSeconds     = 5
+)
+
 func (im *importer) convertBridge(b block) {
-	connection := withoutComment(b.text("connection"))
-	address, err := im.bridgeAddress(b)
+	connection := b.take("connection").word()
+	addresses, err := bridgeAddresses(b)
 	if err != nil {
 		b.skip("the bridge is left out: " + err.Error())
 		return
 	}
 	s := session{
-		Name: im.sessionName(connection), URL: "mqtt://" + address, Mode: string(config.Persistent),
-		ClientID: b.text("remote_clientid", "clientid"),
+		Name: im.sessionName(connection), Mode: string(config.Persistent),
+		ClientID: b.text("remote_clientid", "clientid"), LocalClientID: b.text("local_clientid"),
 		Username: b.text("remote_username", "username"), Password: b.text("remote_password", "password"),
-		Keepalive: seconds(b.number("keepalive_interval", 0, math.MaxUint16)),
+	}
+	scheme := "mqtt://"
+	if im.convertBridgeTLS(b, &s.TLS) {
+		scheme = "mqtts://"
+	}
+	s.URL = scheme + addresses[0]
+	for _, address := range addresses[1:] {
+		s.FallbackURLs = append(s.FallbackURLs, scheme+address)
 	}
 	if s.ClientID == "" {
 		s.ClientID = im.hostname + "." + connection
@@ -35,20 +49,17 @@ func (im *importer) convertBridge(b block) {
 	if b.flag("cleansession", false) {
 		s.Mode = string(config.Ephemeral)
 	}
-	if limit := b.number("bridge_max_packet_size", 0, math.MaxUint32); limit != nil && *limit > 0 {
-		s.MaxPacketSize = packetLimit(*limit)
+	if !b.flag("bridge_outgoing_retain", true) {
+		s.Retain = new(false)
 	}
-	if limit := b.number("bridge_receive_maximum", 1, math.MaxUint16); limit != nil {
-		s.ReceiveMaximum = *limit
-	}
-	im.convertBridgeTLS(b, &s)
-	routes := convertTopics(b, s.Name)
-	im.convertProtocol(b, &s, routes)
+	im.convertProtocol(b, &s)
+	im.convertBridgeLimits(b, &s)
+	im.convertNotifications(b, &s)
+	s.Reconnect = reconnectDelays(b.take("restart_timeout"))
 	b.agrees("start_type", "automatic")
-	b.agrees("notifications", "false")
-	b.agrees("round_robin", "false")
-	b.agrees("bridge_outgoing_retain", "true")
-	im.out.Sessions, im.out.Routes = append(im.out.Sessions, s), append(im.out.Routes, routes...)
+	b.agrees("round_robin", "false", "0")
+	b.agrees("local_cleansession", "false", "0")
+	im.out.Sessions, im.out.Routes = append(im.out.Sessions, s), append(im.out.Routes, im.convertTopics(b, &s)...)
 }
 
 var (
@@ -66,74 +77,85 @@ func (im *importer) sessionName(connection string) string {
 	return name
 }
 
-func (im *importer) bridgeAddress(b block) (string, error) {
-	d := b.take("address", "addresses")
-	if d == nil || d.value == "" {
-		return "", errors.New("it has no address")
-	}
-	addresses := strings.Fields(d.value)
-	host, port := addresses[0], "1883"
-	if colon := strings.LastIndexByte(host, ':'); colon >= 0 { // Mosquitto writes IPv6 without brackets
-		host, port = strings.Trim(host[:colon], "[]"), host[colon+1:]
-	}
-	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || !hostName.MatchString(host) {
-		return "", errors.New("its address is not host:port")
-	}
-	if len(addresses) > 1 && addresses[1][0] != '#' {
-		d.skip("only the first address is used, because a session belongs to one broker")
-	}
-	return net.JoinHostPort(host, port), nil
-}
-
-func (im *importer) convertBridgeTLS(b block, s *session) {
-	b.agrees("bridge_insecure", "false")
-	b.agrees("bridge_tls_version", "tlsv1.2", "tlsv1.3")
-	if !b.flag("bridge_tls_use_os_certs", false) && !b.has("bridge_cafile", "bridge_capath", "bridge_psk") {
-		return
-	}
-	b.agrees("bridge_capath", "/etc/ssl/certs", "/etc/ssl/certs/")
-	s.URL = strings.Replace(s.URL, "mqtt:", "mqtts:", 1)
-	s.TLS = tlsFiles{
-		CAFile: im.path(b.text("bridge_cafile")), CertFile: im.path(b.text("bridge_certfile")),
-		KeyFile: im.path(b.text("bridge_keyfile")), ALPN: strings.Fields(b.text("bridge_alpn")),
-	}
-}
-
-func (im *importer) convertProtocol(b block, s *session, routes []route) {
-	s.Protocol = config.Protocol311
-	private := b.flag("try_private", true)
-	switch d := b.take("bridge_protocol_version"); {
-	case d == nil && private && echoes(routes):
-		s.Protocol = config.Protocol5
-		im.note("Session %s uses MQTT 5, because its topics go both ways and No Local takes the place of try_private. "+
-			`If the upstream has no MQTT 5, set protocol: "3.1.1" and keep the directions on separate topics.`, s.Name)
-	case d == nil, strings.EqualFold(withoutComment(d.value), "mqttv311"):
-	case strings.EqualFold(withoutComment(d.value), "mqttv50"):
-		s.Protocol = config.Protocol5
-		if s.Mode != string(config.Ephemeral) && !b.has("bridge_session_expiry_interval") {
-			im.note("Mosquitto's MQTT 5 bridge asks for no session expiry, so the upstream keeps nothing for %s once Mosquitto stops. "+
-				"Pause the upstream's publishers until Holdfast is running.", s.Name)
+func bridgeAddresses(b block) (addresses []string, err error) {
+	for word := range strings.FieldsSeq(b.text("address", "addresses")) {
+		if word[0] == '#' {
+			break
 		}
+		host, port := word, int64(1883)
+		if colon := strings.LastIndexByte(word, ':'); colon >= 0 { // Mosquitto writes IPv6 without brackets
+			host = strings.Trim(word[:colon], "[]")
+			port, _ = leadingNumber(word[colon+1:])
+		}
+		if port < 1 || port > math.MaxUint16 || !hostName.MatchString(host) {
+			return nil, errors.New("its address is not host:port")
+		}
+		if address := net.JoinHostPort(host, strconv.FormatInt(port, 10)); !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
+		}
+	}
+	if addresses == nil {
+		return nil, errors.New("it has no address")
+	}
+	return addresses, nil
+}
+
+func (im *importer) convertProtocol(b block, s *session) {
+	s.Protocol, s.TryPrivate = config.Protocol311, b.flag("try_private", true)
+	switch d := b.take("bridge_protocol_version"); strings.ToLower(d.word()) {
+	case "", "mqttv311":
+		return
+	case "mqttv50":
+		s.Protocol, s.TryPrivate = config.Protocol5, false // its subscription options do the same
 	default:
 		d.skip("the session uses MQTT 3.1.1, the oldest version supported upstream")
+		return
 	}
-	if d := b.take("try_private"); d != nil && private && s.Protocol == config.Protocol311 {
-		d.skip(`against echoes, set protocol: "5" if the upstream has it`)
+	if limit := b.number("bridge_receive_maximum", 1, math.MaxUint16); limit != nil {
+		s.ReceiveMaximum = *limit
 	}
-	if s.Protocol == config.Protocol5 && s.Mode != string(config.Ephemeral) {
-		s.SessionExpiry = cmp.Or(seconds(b.number("bridge_session_expiry_interval", 1, math.MaxUint32)), "unlimited")
+	if s.Mode == string(config.Ephemeral) {
+		return
+	}
+	if expiry := b.number("bridge_session_expiry_interval", 0, math.MaxUint32); expiry != nil && *expiry > 0 {
+		s.SessionExpiry = seconds(expiry)
+		return
+	}
+	s.SessionExpiry = "unlimited"
+	im.note("Mosquitto's MQTT 5 bridge asks for no session expiry, so the upstream keeps nothing for %s once Mosquitto stops. "+
+		"Pause the upstream's publishers until Holdfast is running.", s.Name)
+}
+
+func (im *importer) convertBridgeLimits(b block, s *session) {
+	keepalive := cmp.Or(b.limit("keepalive_interval", math.MaxUint16), new(int64(defaultKeepaliveSeconds)))
+	s.Keepalive = seconds(new(max(*keepalive, minKeepaliveSeconds)))
+	s.MaxInflight = *cmp.Or(im.global.limit("max_inflight_messages", math.MaxUint16), new(int64(defaultInflight))) % math.MaxUint16 // 0 is auto
+	if limit := b.limit("bridge_max_packet_size", math.MaxUint32); limit != nil && *limit > 0 {
+		s.MaxPacketSize = packetLimit(*limit)
 	}
 }
 
-// echoes reports whether a bridge subscribes to some of what it publishes.
-func echoes(routes []route) bool {
-	for _, out := range routes {
-		published := router.Route{StripPrefix: out.StripPrefix, AddPrefix: out.AddPrefix}.Rewrite(out.Filter)
-		if out.From == router.Local && slices.ContainsFunc(routes, func(in route) bool {
-			return in.To == router.Local && router.Overlap(in.Filter, published)
-		}) {
-			return true
-		}
+func (im *importer) convertNotifications(b block, s *session) {
+	if !b.flag("notifications", true) {
+		return
 	}
-	return false
+	topic := cmp.Or(b.text("notification_topic"), "$SYS/broker/connection/"+s.ClientID+"/state")
+	if !b.flag("notifications_local_only", false) {
+		s.StateTopic = topic
+	}
+	im.note("Local clients now find the link's state on $SYS/holdfast/sessions/%s/state, and no longer on %s.", s.Name, topic)
+}
+
+// reconnectDelays reads `restart_timeout base [cap [stable]]`, where no cap means a constant delay.
+func reconnectDelays(d *directive) reconnect {
+	if d == nil {
+		return reconnect{}
+	}
+	const longestBase, longestCap = 3600, 7200
+	words := append(strings.Fields(d.value), "", "")
+	base, _ := leadingNumber(words[0])
+	limit, _ := leadingNumber(words[1])
+	base = min(max(base, 1), longestBase)
+	limit = min(max(limit, base), longestCap)
+	return reconnect{MinDelay: seconds(&base), MaxDelay: seconds(&limit), MaxRefusedDelay: seconds(&limit)}
 }

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"net"
-	"slices"
-	"strconv"
 	"strings"
 
 	"holdfast/internal/config"
@@ -15,117 +12,11 @@ import (
 const maxPacketBytes = 268435460
 
 func (im *importer) convertBroker() {
-	blocks := im.listeners[1:]
-	if im.listeners[0].has("port", "bind_address", "certfile", "protocol") {
-		blocks = im.listeners
-	}
-	var kept []block
-	for _, b := range blocks {
-		if l, ok := im.convertListener(b); ok {
-			im.out.Broker.Listeners, kept = append(im.out.Broker.Listeners, l), append(kept, b)
-		}
-	}
-	localOnly := len(blocks) == 0
-	if len(kept) == 0 {
-		im.out.Broker.Listeners, kept = []listener{{Address: "127.0.0.1:1883"}}, im.listeners[:1]
-	}
-	im.convertSecurity(kept, localOnly)
-	im.convertConnectionLimit(kept)
+	listeners := im.convertListeners()
+	im.convertAccess(listeners)
+	im.convertConnectionLimit(listeners)
 	im.convertLimits()
-}
-
-// convertListener leaves a listener out rather than open it with less protection than it had.
-func (im *importer) convertListener(b block) (listener, bool) {
-	address, err := listenAddress(b)
-	l := listener{Address: address, TLS: tlsFiles{CertFile: im.path(b.text("certfile")), KeyFile: im.path(b.text("keyfile"))}}
-	l.WebSocket = strings.EqualFold(withoutComment(b.text("protocol")), "websockets")
-	demandsCertificate := b.flag("require_certificate", false)
-	if demandsCertificate {
-		l.TLS.ClientCAFile = im.path(b.text("cafile"))
-		l.UseIdentityAsUsername = b.flag("use_identity_as_username", false)
-	}
-	b.agrees("tls_version", "tlsv1.2")
-	b.agrees("max_qos", "2")
-	switch {
-	case err != nil:
-		b.skip("the listener is left out: " + err.Error())
-	case b.has("psk_hint"):
-		b.skip("the listener is left out: TLS with pre-shared keys is not supported, so use certificates")
-	case demandsCertificate && l.TLS.ClientCAFile == "":
-		b.skip("the listener is left out: join its authorities into one file, name that as cafile, and import again")
-	default:
-		return l, true
-	}
-	return l, false
-}
-
-func listenAddress(b block) (string, error) {
-	words := strings.Fields(b.text("listener"))
-	if !b.has("listener") {
-		words = []string{cmp.Or(withoutComment(b.text("port")), "1883"), withoutComment(b.text("bind_address"))}
-	}
-	words = append(words, "", "")
-	port, host := words[0], strings.Trim(words[1], "[]")
-	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
-		return "", fmt.Errorf("%q is not a TCP port, and Unix sockets are not supported", port)
-	}
-	switch domain := b.text("socket_domain"); {
-	case host != "" && host[0] != '#':
-	case b.has("bind_interface"):
-		host = "127.0.0.1"
-	case domain == "ipv4":
-		host = "0.0.0.0"
-	case domain == "ipv6":
-		host = "::"
-	default:
-		host = ""
-	}
-	return net.JoinHostPort(host, port), nil
-}
-
-// convertSecurity takes the strictest choice where Mosquitto's listeners differ,
-// since Holdfast has one password file and one ACL file for all of them.
-func (im *importer) convertSecurity(listeners []block, localOnly bool) {
-	scopes := listeners
-	if !im.global.flag("per_listener_settings", false) {
-		scopes = []block{slices.Concat(im.listeners...)}
-	}
-	out := &im.out.Broker
-	out.PasswordFile, out.ACLFile = im.sharedFile(scopes, "password_file"), im.sharedFile(scopes, "acl_file")
-	out.AllowAnonymous = true
-	for i, own := range listeners {
-		inherited := scopes[min(i, len(scopes)-1)].flag("allow_anonymous", localOnly) // its own scope, or the only one
-		out.AllowAnonymous = own.flag("listener_allow_anonymous", inherited) && out.AllowAnonymous
-	}
-	if !out.AllowAnonymous {
-		skipAllowances(scopes, "allow_anonymous")
-		skipAllowances(listeners, "listener_allow_anonymous")
-	}
-}
-
-func skipAllowances(blocks []block, key string) {
-	for _, b := range blocks {
-		if b.flag(key, false) {
-			b.take(key).skip("the setting holds for all listeners here, and another listener refuses anonymous clients")
-		}
-	}
-}
-
-func (im *importer) sharedFile(scopes []block, key string) string {
-	var chosen string
-	for _, b := range scopes {
-		switch d := b.take(key); {
-		case d == nil:
-		case chosen == "":
-			chosen = d.value
-		case d.value != chosen:
-			d.skip("all listeners share one file here; merge this one into %s", chosen)
-		}
-	}
-	if chosen != "" && slices.ContainsFunc(scopes, func(b block) bool { return !b.has(key) }) {
-		im.note("%s %s now applies to every listener.", key, chosen)
-	}
-	return im.path(chosen)
+	im.out.Broker.ValidateProperties = true // Mosquitto refuses such properties, and its clients rely on that
 }
 
 // convertConnectionLimit adds up the listeners' limits, since Holdfast has one for all.
@@ -133,7 +24,7 @@ func (im *importer) convertConnectionLimit(listeners []block) {
 	var total int64
 	var limited []*directive
 	for _, b := range listeners {
-		if limit := b.number("max_connections", -1, math.MaxInt32); limit != nil && *limit > 0 {
+		if limit := b.limit("max_connections", math.MaxInt32); limit != nil && *limit > 0 {
 			total, limited = total+*limit, append(limited, b.take("max_connections"))
 		}
 	}
@@ -141,7 +32,7 @@ func (im *importer) convertConnectionLimit(listeners []block) {
 		block(limited).skip("broker.max_connections covers all listeners together, and another listener has no limit")
 		total = 0
 	}
-	if limit := im.global.number("global_max_connections", -1, math.MaxInt32); limit != nil && *limit > 0 {
+	if limit := im.global.limit("global_max_connections", math.MaxInt32); limit != nil && *limit > 0 {
 		total = *limit
 	}
 	im.out.Broker.MaxConnections = min(total, math.MaxInt32)
@@ -150,11 +41,11 @@ func (im *importer) convertConnectionLimit(listeners []block) {
 func (im *importer) convertLimits() {
 	b, out := im.global, &im.out.Broker
 	// To Mosquitto, a limit of 0 is no limit.
-	if limit := b.number("max_queued_messages", 0, math.MaxInt32); limit != nil {
+	if limit := b.limit("max_queued_messages", math.MaxInt32); limit != nil {
 		out.MaxQueuedMessages = cmp.Or(*limit, math.MaxInt32)
 		out.MaxOfflineMessages, out.QueueOverflow = out.MaxQueuedMessages, string(config.DropNewest)
 	}
-	if limit := b.number("max_inflight_messages", 0, math.MaxUint16); limit != nil {
+	if limit := b.limit("max_inflight_messages", math.MaxUint16); limit != nil {
 		out.MaxInflightMessages = cmp.Or(*limit, math.MaxUint16)
 	}
 	if limit := b.number("max_packet_size", 0, math.MaxUint32); limit != nil {
@@ -168,13 +59,18 @@ func (im *importer) convertLimits() {
 	}
 	out.MaxKeepalive = seconds(b.number("max_keepalive", 0, math.MaxUint16))
 	out.SysInterval = seconds(b.number("sys_interval", 0, math.MaxUint16))
-	out.RetryInterval = seconds(b.number("retry_interval", 0, math.MaxUint16))
-	out.SessionTTL = sessionTTL(b.take("persistent_client_expiration"))
-	for _, key := range []string{"persistence", "set_tcp_nodelay", "retain_available", "allow_zero_length_clientid"} {
-		b.agrees(key, "true")
+	if limit := b.limit("global_max_clients", math.MaxInt32); limit != nil {
+		out.MaxSessions = *limit
 	}
-	for _, key := range []string{"queue_qos0_messages", "upgrade_outgoing_qos", "allow_duplicate_messages", "use_username_as_clientid"} {
-		b.agrees(key, "false")
+	out.SessionTTL = sessionTTL(b.take("persistent_client_expiration"))
+	for _, key := range []string{"persistence", "retained_persistence", "set_tcp_nodelay", "retain_available", "allow_zero_length_clientid"} {
+		b.agrees(key, "true", "1")
+	}
+	for _, key := range []string{"upgrade_outgoing_qos", "allow_duplicate_messages"} {
+		b.agrees(key, "false", "0")
+	}
+	if b.flag("queue_qos0_messages", false) {
+		im.note("queue_qos0_messages became min_qos: 1 on the routes. What one local client publishes at QoS 0 is not queued for another that is absent.")
 	}
 }
 
@@ -194,13 +90,14 @@ func sessionTTL(d *directive) string {
 	if d == nil {
 		return ""
 	}
-	value := strings.ToLower(withoutComment(d.value))
-	digits := strings.TrimRight(value, "hdwmy")
-	count, err := strconv.ParseUint(digits, 10, 16)
-	hours := count * map[string]uint64{"h": 1, "d": 24, "w": 7 * 24, "m": 30 * 24, "y": 365 * 24}[value[len(digits):]]
-	if err != nil || hours == 0 || hours > math.MaxInt32/3600 {
+	value, hour := strings.ToLower(d.word()), int64(3600)
+	count, _ := leadingNumber(value)
+	unit := map[string]int64{"s": 1, "h": hour, "d": 24 * hour, "w": 7 * 24 * hour, "m": 30 * 24 * hour, "y": 365 * 24 * hour}[value[max(len(value)-1, 0):]]
+	if count <= 0 || unit == 0 || count > math.MaxInt32/unit {
 		d.skip("the value is not a period such as 14d, of at most 68 years")
 		return ""
+	} else if unit == 1 {
+		return seconds(&count)
 	}
-	return fmt.Sprintf("%dh", hours)
+	return fmt.Sprintf("%dh", count*unit/hour)
 }

@@ -7,116 +7,42 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"holdfast/internal/files/textfile"
 )
-
-// directive is one line of mosquitto.conf. It is listed for the user unless it ends up carried.
-type directive struct {
-	file       string
-	line       int
-	key, value string
-	carried    bool
-	reason     string // why not, where the general reason for its key does not fit
-}
-
-func (d *directive) skip(format string, args ...any) {
-	d.carried, d.reason = false, fmt.Sprintf(format, args...)
-}
-
-// block is the lines about one listener, one bridge, or the whole broker.
-type block []*directive
-
-// take marks the last line with one of the keys as carried, and returns it, or nil.
-func (b block) take(keys ...string) *directive {
-	var last *directive
-	for _, d := range b {
-		if slices.Contains(keys, d.key) {
-			if last != nil && last.value != d.value {
-				last.skip("%s:%d overrides it", d.file, d.line)
-			}
-			d.carried, last = true, d
-		}
-	}
-	return last
-}
-
-func (b block) text(keys ...string) string {
-	if d := b.take(keys...); d != nil {
-		return d.value
-	}
-	return ""
-}
-
-// number returns nil for a key that is absent or out of range.
-func (b block) number(key string, least, most int64) *int64 {
-	d := b.take(key)
-	if d == nil {
-		return nil
-	}
-	n, err := strconv.ParseInt(withoutComment(d.value), 10, 64)
-	if err != nil || n < least || n > most {
-		d.skip("the value is not a number from %d to %d", least, most)
-		return nil
-	}
-	return &n
-}
-
-func (b block) flag(key string, fallback bool) bool {
-	d := b.take(key)
-	if d == nil {
-		return fallback
-	}
-	value, err := strconv.ParseBool(strings.ToLower(withoutComment(d.value)))
-	if err != nil {
-		d.skip("the value is neither true nor false")
-		return fallback
-	}
-	return value
-}
-
-// agrees carries a line whose value is what Holdfast does in any case.
-func (b block) agrees(key string, values ...string) {
-	if d := b.take(key); d != nil && !slices.Contains(values, strings.ToLower(withoutComment(d.value))) {
-		d.carried = false
-	}
-}
-
-func (b block) has(keys ...string) bool {
-	return slices.ContainsFunc(b, func(d *directive) bool { return slices.Contains(keys, d.key) })
-}
-
-func (b block) skip(reason string) {
-	for _, d := range b {
-		d.skip("%s", reason)
-	}
-}
-
-// withoutComment is for values of one word, after which Mosquitto reads no further.
-func withoutComment(value string) string {
-	word, _ := textfile.CutWord(value)
-	return word
-}
 
 // conf is a mosquitto.conf with its included files.
 type conf struct {
 	dir    string
 	all    block
 	global block
-	// listeners starts with the default listener: port, bind_address, and what precedes any listener line.
+	// listeners starts with the default listener: port, bind_address, and what precedes any listener line of its file.
 	listeners []block
 	bridges   []block
-	current   int // the listener that further lines belong to
+	plugins   []*plugin
+}
+
+// position says what the next line of a file belongs to. As in Mosquitto, each file starts afresh.
+type position struct {
+	listener int
+	bridge   int // -1 before a connection line
+	plugin   *plugin
+	// port is a port or bind_address line that came after the listener line.
+	port *directive
 }
 
 var (
-	optionName   = regexp.MustCompile(`^[\w-]+$`)
-	listenerKeys = strings.Fields(`protocol socket_domain bind_interface cafile capath certfile keyfile require_certificate tls_version
-		use_identity_as_username psk_hint max_connections max_qos mount_point password_file acl_file allow_anonymous listener_allow_anonymous`)
-	bridgeKeys = strings.Fields(`address addresses topic cleansession clientid remote_clientid username remote_username
-		password remote_password keepalive_interval start_type try_private notifications round_robin`)
+	optionName   = regexp.MustCompile(`^[\w.-]+$`)
+	listenerKeys = strings.Fields(`protocol socket_domain bind_interface max_connections max_qos maximum_qos mount_point http_dir
+		cafile capath certfile keyfile crlfile dhparamfile ciphers ciphers_tls1.3 tls_version tls_engine tls_engine_kpass_sha1 tls_keyform psk_hint
+		require_certificate use_identity_as_username use_subject_as_username use_username_as_clientid disable_client_cert_date_checks
+		listener_allow_anonymous accept_protocol_versions enable_proxy_protocol proxy_protocol_v2_require_tls websockets_origin plugin_use`)
+	// accessKeys belong to a listener only with per_listener_settings.
+	accessKeys = strings.Fields(`password_file acl_file allow_anonymous psk_file plugin auth_plugin`)
+	bridgeKeys = strings.Fields(`address addresses topic cleansession clientid remote_clientid username remote_username password remote_password
+		local_clientid local_cleansession local_username local_password keepalive_interval start_type idle_timeout threshold restart_timeout
+		try_private notifications notifications_local_only notification_topic round_robin`)
 )
 
 func readConf(path string) (*conf, error) {
@@ -137,6 +63,7 @@ func (c *conf) readFile(path string, isMain bool) error {
 }
 
 func (c *conf) parse(path, text string, isMain bool) error {
+	at := position{bridge: -1}
 	return textfile.Lines(path, text, func(number int, line string) error {
 		key, value := textfile.CutWord(line)
 		if !optionName.MatchString(key) {
@@ -148,27 +75,37 @@ func (c *conf) parse(path, text string, isMain bool) error {
 			d.carried = true
 			return c.include(c.path(value))
 		}
-		c.place(d)
+		if !c.placeWithPlugin(d, &at) {
+			c.place(d, &at)
+		}
 		return nil
 	})
 }
 
-func (c *conf) place(d *directive) {
+func (c *conf) place(d *directive, at *position) {
 	switch {
 	case d.key == "listener":
-		c.current, c.listeners = len(c.listeners), append(c.listeners, block{d})
+		at.listener, at.port, c.listeners = len(c.listeners), nil, append(c.listeners, block{d})
 	case d.key == "port", d.key == "bind_address":
-		c.current, c.listeners[0] = 0, append(c.listeners[0], d)
-	case slices.Contains(listenerKeys, d.key):
-		c.listeners[c.current] = append(c.listeners[c.current], d)
+		if c.listeners[0] = append(c.listeners[0], d); at.listener > 0 {
+			at.port = d
+		}
+	case slices.Contains(listenerKeys, d.key), slices.Contains(accessKeys, d.key):
+		c.listeners[at.listener] = append(c.listeners[at.listener], d)
+		if at.port != nil && (slices.Contains(listenerKeys, d.key) || c.global.isOn("per_listener_settings")) {
+			at.port.leaveUndecided("Mosquitto 2.1 gives the lines after this one to this port; earlier versions, and this import, " +
+				"give them to the listener before it. Check which listener needs them")
+		}
 	case d.key == "connection":
-		c.bridges = append(c.bridges, block{d})
+		at.bridge, c.bridges = len(c.bridges), append(c.bridges, block{d})
+	case d.key == "per_listener_settings" && c.global.isOn(d.key):
+		d.skip("once this is true, it stays so")
 	case !strings.HasPrefix(d.key, "bridge_") && !slices.Contains(bridgeKeys, d.key):
 		c.global = append(c.global, d)
-	case len(c.bridges) == 0:
-		d.skip("it stands before any connection line")
+	case at.bridge < 0:
+		d.skip("it stands before any connection line of its file")
 	default:
-		c.bridges[len(c.bridges)-1] = append(c.bridges[len(c.bridges)-1], d)
+		c.bridges[at.bridge] = append(c.bridges[at.bridge], d)
 	}
 }
 

@@ -33,6 +33,19 @@ func load(t *testing.T, result Result) *config.Config {
 	return c
 }
 
+func listeners(b config.Broker) (described []string) {
+	for _, l := range b.Listeners {
+		if l.TLS != nil {
+			l.Address += "+tls"
+		}
+		if l.WebSocket {
+			l.Address += "+ws"
+		}
+		described = append(described, l.Address)
+	}
+	return described
+}
+
 func expect(t *testing.T, got, want string) {
 	t.Helper()
 	if got != want {
@@ -55,22 +68,25 @@ func TestSite(t *testing.T) {
 	}
 	c := load(t, result)
 	b, cloud, peer := c.Broker, c.Sessions[0], c.Sessions[1]
-	expect(t, fmt.Sprint(b.Listeners, *b.AllowAnonymous), "[{:1883 <nil> false false} {127.0.0.1:9001 <nil> true false}] true")
+	expect(t, fmt.Sprint(listeners(b), *b.AllowAnonymous, b.ValidateProperties), "[:1883 127.0.0.1:9001+ws] true true")
 	expect(t, fmt.Sprint(b.MaxOfflineMessages, b.SessionTTL), fmt.Sprint(1<<31-1, 60*24*time.Hour))
 	expect(t, fmt.Sprintln(cloud.URL, cloud.ClientID, cloud.Mode, cloud.Protocol, cloud.Username, cloud.Password.Reveal(), cloud.Keepalive),
 		"mqtts://broker.example:8883 edge-1 persistent 3.1.1 edge p${a}ss #word 20s\n")
-	expect(t, fmt.Sprintln(peer.Name, peer.URL, peer.Mode, peer.Protocol), "Local-2 mqtt://[::1]:1884 ephemeral 5\n")
+	expect(t, fmt.Sprintln(peer.Name, peer.URL, peer.Mode, peer.Protocol), "Local-2 mqtt://[::1]:1884 ephemeral 3.1.1\n")
 	var routes []string
 	for _, r := range c.Routes[:5] {
 		routes = append(routes, fmt.Sprintf("%s %s %d %q>%q %s", r.From, r.Filter, r.QoS, r.StripPrefix, r.AddPrefix, r.OnNoSubscriber))
 	}
-	expect(t, strings.Join(routes, "\n"), `cloud site1/cmd/# 1 "site1/">"plant/" dead_letter
-cloud $share/edge/jobs/+ 2 "">"" dead_letter
+	expect(t, strings.Join(routes, "\n"), `cloud site1/cmd/# 1 "site1/">"plant/" drop
+cloud $share/edge/jobs/+ 2 "">"" drop
 local telemetry/# 1 "">"site1/" drop
 local alarm 1 "alarm">"site1/alarm" drop
 local debug 0 "">"" drop`)
 	expect(t, fmt.Sprint(result.SeedCommands), `[holdfast ledger seed cloud 'site1/cmd/#' '$share/edge/jobs/+' --config 'my site.yaml']`)
-	expect(t, skippedLines(result), "[2 4 2 7]")
+	expect(t, skippedLines(result), "[2 4 7]")
+	if !strings.HasSuffix(result.DatabaseCommand, "/testdata/mosquitto.db --config 'my site.yaml'") {
+		t.Errorf("the database's command is %q", result.DatabaseCommand)
+	}
 	if strings.Contains(result.Config, "hunter2") || strings.Contains(result.Guide(), "#word") {
 		t.Errorf("a password shows in:\n%s", result.Guide())
 	}
@@ -93,7 +109,7 @@ func TestAnMQTT5BridgeLeavesNoSessionToAdopt(t *testing.T) {
 	expect(t, fmt.Sprintln(s.Protocol, s.SessionExpiry == config.NeverExpires, strings.Contains(result.Guide(), "Pause the upstream's publishers")), "5 true true\n")
 }
 
-func TestSecurityIsNeverWeakened(t *testing.T) {
+func TestListenersThatDifferGetTheStrictestRules(t *testing.T) {
 	authority, acl := testenv.NewAuthority(t), filepath.Join(t.TempDir(), "acl")
 	id := authority.Issue("broker")
 	testenv.WriteFile(t, acl, "topic a\n")
@@ -108,7 +124,7 @@ acl_file %s
 listener 1883
 bind_interface eth1
 allow_anonymous true
-acl_file other
+listener 8886
 listener 8884
 psk_hint site
 listener 8885
@@ -117,13 +133,13 @@ listener 0 /run/mosquitto.sock
 `, id.CertFile, id.KeyFile, authority.File, acl))
 	b := load(t, result).Broker
 	expect(t, fmt.Sprintln(len(b.Listeners), b.Listeners[0].TLS.ClientCAFile, b.Listeners[0].UseIdentityAsUsername, b.Listeners[1].Address, *b.AllowAnonymous, b.ACLFile),
-		fmt.Sprintln(2, authority.File, true, "127.0.0.1:1883", false, acl))
-	expect(t, skippedLines(result), "[10 11 12 13 14 15 16 17]")
+		fmt.Sprintln(3, authority.File, true, "127.0.0.1:1883", false, acl))
+	expect(t, skippedLines(result), "[10 11 13 14 15 16 17]")
 }
 
 func TestListenerOverridesAllowAnonymous(t *testing.T) {
 	for text, want := range map[string]string{
-		"allow_anonymous true\nlistener 1883\nlistener_allow_anonymous false\n": "false [1]",
+		"allow_anonymous true\nlistener 1883\nlistener_allow_anonymous false\n": "false []",
 		"allow_anonymous false\nlistener 1883\nlistener_allow_anonymous true\n": "true []",
 		"listener 1883\nlistener_allow_anonymous true\nlistener 1884\n":         "false [2]",
 	} {
@@ -166,13 +182,14 @@ func TestFaultsAreNamed(t *testing.T) {
 
 func FuzzConvert(f *testing.F) {
 	f.Add("listener 1 ::1\npersistent_client_expiration 1d\nconnection a\naddress h:1\ntopic \"\" both 1 a b\n")
+	f.Add("per_listener_settings true\nplugin_load p a/password_file.so\nplugin_opt_password_file f\nlistener 1 ::\nplugin_use p\nport 2\nciphers HIGH:!RSA\ncertfile c\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		im := &importer{conf: &conf{listeners: []block{nil}}, hostname: "h"}
 		if im.parse("f", text, false) != nil {
 			return
 		}
-		if _, err := im.convert(); err != nil || len(im.out.Broker.Listeners) == 0 {
-			t.Fatalf("no usable config: %v", err)
+		if _, err := im.convert(); err != nil || len(im.out.Broker.Listeners) > len(im.listeners) {
+			t.Fatalf("no config, or an invented listener: %v", err)
 		}
 		if len(im.seedCommands("")) > len(im.bridges) || len(im.skipped()) > len(im.all) {
 			t.Error("more output than input")

@@ -60,6 +60,7 @@ func (im *importer) leftUnixMs(c *client) (left int64, alive bool) {
 
 func (im *importer) writeSession(tx *durability.Tx, c *client, q *queue) error {
 	var exchanges []broker.ImportedExchange
+	q.rest = c.outgoing[:0] // filtered in place, as a queue can be long
 	for _, d := range c.outgoing {
 		released := d.state == stateResendPubrel || d.state == stateAwaitsPubcomp
 		switch {
