@@ -53,11 +53,16 @@ func (tx *Tx) admitted(m *router.Message) (seq uint64) {
 
 // writeMessage logs a record that has a message, and caches one that is queued.
 func (tx *Tx) writeMessage(r *record.Record) {
-	tx.write(r)
 	l, m := tx.log, &r.Message
+	if tx.lent != nil {
+		if room := tx.borrow(len(tx.batch) + m.Size()); room != nil {
+			tx.batch = append(room, tx.batch...)
+		}
+	}
+	tx.write(r)
 	switch {
 	case r.Seq == 0:
-	case int64(m.Size()) > l.memory.Limit()/8:
+	case m.Size() > cacheChunkBytes && (int64(m.Size()) > l.memory.Limit()/8 || m.Size() > record.MaxRecycledBytes && l.memory.Used() > l.memory.Limit()):
 		l.cache.add(r.Seq, nil, l.memory)
 	case m.Size() > record.MaxRecycledBytes: // so the batch is never reused, and a second copy would keep the lock twice as long
 		l.cache.add(r.Seq, record.LastBody(tx.batch, m), l.memory)
@@ -82,7 +87,7 @@ func (tx *Tx) push(m *router.Message, to []Target) {
 			r.Targets = append(r.Targets, record.Target{Queue: q.id, Index: entry.Index, Tag: target.Tag})
 		} else {
 			if body == nil {
-				body = tx.log.newSharedBody(m)
+				body = tx.newSharedBody(m)
 			}
 			body.hold()
 			entry.Body = body

@@ -67,15 +67,44 @@ func (q *Queue) chargeState() {
 	q.stateBytes = held
 }
 
+// RoomFor returns memory to Lend for a message of this Size, or nil if that is too small to need any.
+// Getting many megabytes from the system takes longer than others should wait for the lock.
+func RoomFor(bytes int) []byte {
+	const restOfCommitBytes, pageBytes = 64 << 10, 4 << 10
+	if bytes <= record.MaxRecycledBytes {
+		return nil
+	}
+	room := make([]byte, bytes+restOfCommitBytes)
+	for at := 0; at < len(room); at += pageBytes {
+		room[at] = 1
+	}
+	return room[:0]
+}
+
+// Lend gives the Tx the result of RoomFor, for its next copy of such a message.
+func (tx *Tx) Lend(room []byte) { tx.lent = room }
+
+// borrow returns the lent memory if it suits so many bytes, or else nil.
+func (tx *Tx) borrow(bytes int) (room []byte) {
+	if bytes <= cap(tx.lent) && bytes > cap(tx.lent)/2 {
+		room, tx.lent = tx.lent, nil
+	}
+	return room
+}
+
 // sharedBody is a message that is only in memory: the number of entries that have
 // it, which the log's lock guards, and then its body. It is charged once for them all.
 type sharedBody []byte
 
 const holdersBytes = 4
 
-func (s *state) newSharedBody(m *router.Message) sharedBody {
-	room := slices.Grow([]byte(nil), holdersBytes+m.Size()+record.BodyOverheadBytes) // its capacity is what was allocated
-	s.memory.Add(memory.Queues, int64(cap(room)))
+func (tx *Tx) newSharedBody(m *router.Message) sharedBody {
+	bytes := holdersBytes + m.Size() + record.BodyOverheadBytes
+	room := tx.borrow(bytes)
+	if room == nil {
+		room = slices.Grow(room, bytes) // its capacity is what was allocated
+	}
+	tx.log.memory.Add(memory.Queues, int64(cap(room)))
 	return record.AppendBody(append(room, 0, 0, 0, 0), m)
 }
 

@@ -19,7 +19,8 @@ type Tx struct {
 	removal  record.Numbers
 	appended []*Queue
 
-	reservedBytes int // see Reserve
+	reservedBytes int    // see Reserve
+	lent          []byte // see Lend
 }
 
 // Begin takes the log's one lock. Keep it for one batch of work.
@@ -40,7 +41,7 @@ func (tx *Tx) Commit() Position {
 		q.appended = false
 	}
 	clear(tx.appended)
-	tx.appended, tx.reservedBytes = tx.appended[:0], 0
+	tx.appended, tx.reservedBytes, tx.lent = tx.appended[:0], 0, nil
 	l.mu.Unlock()
 
 	for _, q := range appended {

@@ -36,6 +36,8 @@ type Batch struct {
 	message  router.Message
 	plan     Plan
 	mustSync bool
+	// lastingPayload, unless nil, starts a payload that will never change, and so may be kept without a copy.
+	lastingPayload *byte
 }
 
 // Begin takes the broker's lock, then the log's. Never call it inside a Tx.
@@ -77,7 +79,7 @@ func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
 	}
 	clear(b.touched)
 	b.touched = b.touched[:0]
-	b.message = router.Message{}
+	b.message, b.lastingPayload = router.Message{}, nil
 	b.plan.Reset()
 	broker := b.broker
 	broker.mu.Unlock()

@@ -45,8 +45,15 @@ type sharedCopy struct {
 	owned    *heldMessage
 }
 
-func (l *sharedCopy) keep() *heldMessage {
-	if l.owned == nil {
+func (l *sharedCopy) keep(batch *Batch) *heldMessage {
+	switch payload := l.borrowed.Payload; {
+	case l.owned != nil:
+	case len(payload) > 0 && &payload[0] == batch.lastingPayload:
+		head := *l.borrowed
+		head.Payload = nil
+		l.owned = &heldMessage{Message: head.Clone()}
+		l.owned.Payload = payload
+	default:
 		l.owned = &heldMessage{Message: l.borrowed.Clone()}
 	}
 	return l.owned
@@ -68,7 +75,7 @@ func (sn *sender) sendQoS0(batch *Batch, live *sharedCopy, t tag) bool {
 		lose := b.lose
 		if len(q.items) == 0 || len(q.items)-maxWindowCredit < limits.MaxQueuedMessages && q.bytes+qos0Bytes(m) <= limits.MaxQueuedMemory {
 			if b.memory.Fits(q.bytes, needed) && !s.isCutBack(qos0Bytes(m)) {
-				sn.queueQoS0(live.keep(), t)
+				sn.queueQoS0(live.keep(batch), t)
 				return true
 			}
 			lose = b.loseToMemory

@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"holdfast/durability"
 	"holdfast/internal/mqtt"
 )
 
@@ -99,6 +100,9 @@ func (r *reader) handle(batch *Batch, frame mqtt.Frame) (err error) {
 	c := r.conn
 	c.broker.counters.packetsReceived++
 	c.broker.counters.bytesReceived += uint64(frame.Size)
+	if frame.Size > chunkBytes && frame.Type >= mqtt.PUBACK && frame.Type <= mqtt.PUBCOMP {
+		return r.handleLargeAck(batch, frame)
+	}
 	switch frame.Type {
 	case mqtt.PUBLISH:
 		var p mqtt.Publish
@@ -115,12 +119,12 @@ func (r *reader) handle(batch *Batch, frame mqtt.Frame) (err error) {
 		}
 	case mqtt.PUBACK, mqtt.PUBREC, mqtt.PUBCOMP:
 		var packet mqtt.Ack
-		if packet, err = r.decodeAck(batch, frame); err == nil {
+		if packet, err = r.decoder.Ack(frame); err == nil {
 			err = c.sender.onAck(batch, &packet)
 		}
 	case mqtt.PUBREL:
 		var packet mqtt.Ack
-		if packet, err = r.decodeAck(batch, frame); err == nil {
+		if packet, err = r.decoder.Ack(frame); err == nil {
 			err = c.receiver.onPubrel(batch, &packet)
 		}
 	case mqtt.SUBSCRIBE:
@@ -165,11 +169,16 @@ func decode[P any](r *reader, batch *Batch, frame mqtt.Frame, decode func(mqtt.F
 	return packet, err
 }
 
-func (r *reader) decodeAck(batch *Batch, frame mqtt.Frame) (mqtt.Ack, error) {
-	if frame.Size <= mqtt.PooledBufferBytes {
-		return r.decoder.Ack(frame)
+// handleLargeAck is for one that is full of properties.
+func (r *reader) handleLargeAck(batch *Batch, frame mqtt.Frame) error {
+	switch packet, err := decode(r, batch, frame, r.decoder.Ack); {
+	case err != nil:
+		return err
+	case packet.Type == mqtt.PUBREL:
+		return r.conn.receiver.onPubrel(batch, &packet)
+	default:
+		return r.conn.sender.onAck(batch, &packet)
 	}
-	return decode(r, batch, frame, r.decoder.Ack)
 }
 
 // decodeLargePublish also has the queues make room, as the message may be larger than what they keep free.
@@ -179,10 +188,18 @@ func (r *reader) decodeLargePublish(batch *Batch, frame mqtt.Frame) (p mqtt.Publ
 		return p, err
 	}
 	batch.broker.makeRoom(batch, int64(frame.Size)+chunkBytes)
-	return decode(r, batch, frame, func(frame mqtt.Frame) (p mqtt.Publish, err error) {
-		err = r.decoder.Publish(frame, &p)
+	var room []byte
+	p, err = decode(r, batch, frame, func(frame mqtt.Frame) (p mqtt.Publish, err error) {
+		if err = r.decoder.Publish(frame, &p); err == nil && (p.QoS > 0 || p.Retain) {
+			room = durability.RoomFor(frame.Size)
+		}
 		return p, err
 	})
+	batch.tx.Lend(room)
+	if len(p.Payload) > frame.Size-frame.Size/16 {
+		batch.lastingPayload = &p.Payload[0] // the Reader made a buffer for this frame alone
+	}
+	return p, err
 }
 
 func (r *reader) resolveAlias(p *mqtt.Publish) error {

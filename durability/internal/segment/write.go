@@ -28,16 +28,22 @@ func (w *Writer) flush() error {
 		return err
 	}
 	w.mu.Lock()
-	batch, position, closed := w.pending, w.End(), w.closed
-	w.pending, w.spare = w.spare, nil
+	ahead, batch, position, closed := w.ahead, w.pending, w.End(), w.closed
+	w.ahead, w.pending, w.spare = nil, w.spare, nil
 	w.mu.Unlock()
 	if closed {
 		return ErrClosed
 	}
-	if err := w.writeCommits(batch); err != nil {
-		return w.Fail(err)
+	for i := range len(ahead) + 1 {
+		next := batch
+		if i < len(ahead) {
+			next = ahead[i]
+		}
+		if err := w.writeCommits(next); err != nil {
+			return w.Fail(err)
+		}
+		w.store.budget.Wrote(len(next))
 	}
-	w.store.budget.Wrote(len(batch))
 	w.spare = record.Recycle(batch)
 	w.written.Store(position)
 	return nil

@@ -36,9 +36,11 @@ type Writer struct {
 	failWhenFull atomic.Bool
 	Counters
 
-	mu                    sync.Mutex // guards this group; never held during I/O
-	syncEnded             sync.Cond
-	pending               []byte // the commits after those being written, up to end
+	mu        sync.Mutex // guards this group; never held during I/O
+	syncEnded sync.Cond
+	// The commits after those being written, up to end, are in ahead and then in pending. Only a large batch starts ahead.
+	ahead                 [][]byte
+	pending               []byte
 	writeTimer, syncTimer *time.Timer
 	writeArmed, syncArmed bool
 	syncing, closed       bool // syncing admits one sync at a time
@@ -115,6 +117,8 @@ func (w *Writer) Enqueue(batch []byte) (position uint64, next []byte) {
 	switch {
 	case w.closed || w.failure.Load() != nil:
 		return w.end.Add(1), nil
+	case len(batch) > record.MaxRecycledBytes: // joining it to others would copy it, under the log's lock
+		w.ahead, w.pending, batch = append(w.ahead, w.pending, batch), nil, nil
 	case len(w.pending) == 0:
 		w.pending, batch = batch, w.pending
 	default:

@@ -42,7 +42,10 @@ const (
 // Budget is safe for concurrent use. The zero value has no limit.
 type Budget struct {
 	limit atomic.Int64
-	used  [Uses]atomic.Int64
+	used  [Uses]struct {
+		_ [56]byte // a cache line each: every message reads some while other cores change the others
+		atomic.Int64
+	}
 }
 
 // SetLimit takes 0 for no limit.
