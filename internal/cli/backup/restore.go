@@ -32,12 +32,8 @@ func Restore(ctx context.Context, cfg *config.Config, dir string) (Restored, err
 	if err != nil {
 		return Restored{}, err
 	}
-	for _, folder := range []string{cfg.DataDir, cfg.Durability.DataDir} {
-		if name, err := firstEntry(folder); err != nil {
-			return Restored{}, err
-		} else if name != "" {
-			return Restored{}, fmt.Errorf("the data folder %s is not empty: it holds %s; stop Holdfast and move the folder away, or set another data_dir", folder, name)
-		}
+	if err := datadir.CheckEmpty(cfg.DataDir, cfg.Durability.DataDir); err != nil {
+		return Restored{}, err
 	}
 	restored := Restored{CreatedAt: manifest.CreatedAt}
 	var files []File
