@@ -61,7 +61,7 @@ routes:
 		}
 	}
 	f.expectRoutes("oldest 3/1/2", "newest 3/1/2", "reject 3/0/3")
-	if _, total := f.broker.Retained("#", 9); total != 3 {
+	if total := f.log.RetainedSnapshot().Len(); total != 3 {
 		t.Fatalf("the refused message left a trace: %d retained", total)
 	}
 }

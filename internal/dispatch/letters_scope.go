@@ -75,6 +75,7 @@ type redriven struct {
 	before  letterMark
 	receipt Receipt
 	keys    []uint64
+	heldUp  bool // a link is down or far behind, so its answer is not worth waiting for
 }
 
 var letterSeed = maphash.MakeSeed()
@@ -87,7 +88,11 @@ func letterKey(m *router.Message) uint64 {
 func (r *redriven) note(p *plan) {
 	for i := range p.forms {
 		for _, route := range p.forms[i].queued {
-			r.receipt.touch(route.lane)
+			if route.lane.KeepsUp(0) {
+				r.receipt.touch(route.lane)
+			} else {
+				r.heldUp = true
+			}
 			r.keys = append(r.keys, letterKey(&p.forms[i].message))
 		}
 	}
@@ -100,7 +105,7 @@ func (r *redriven) report(ctx context.Context, store *outbox.DeadLetters, result
 	}
 	waiting, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
-	result.StillQueued = r.receipt.WaitForDestinations(waiting) != nil
+	result.StillQueued = r.receipt.WaitForDestinations(waiting) != nil || r.heldUp
 	slices.Sort(r.keys)
 	after := ""
 	if r.before.letter > 0 {
