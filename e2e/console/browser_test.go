@@ -203,9 +203,21 @@ func (b *browser) click(selector, text string) {
 // submit types over a field's content and presses Enter.
 func (b *browser) submit(selector, text string) {
 	b.t.Helper()
+	b.typeInto(selector, text)
+	b.pressEnter(0)
+}
+
+func (b *browser) typeInto(selector, text string) {
+	b.t.Helper()
 	b.await(fmt.Sprintf(`((e) => (e.focus(), e.value = '', document.activeElement === e))(document.querySelector(%s))`, quoted(selector)))
 	b.call("Input.insertText", object{"text": text})
-	b.call("Input.dispatchKeyEvent", object{"type": "keyDown", "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13})
+}
+
+const controlKey = 2
+
+func (b *browser) pressEnter(modifiers int) {
+	b.t.Helper()
+	b.call("Input.dispatchKeyEvent", object{"type": "keyDown", "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13, "modifiers": modifiers})
 }
 
 func (b *browser) screenshot(name string) {

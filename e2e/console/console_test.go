@@ -22,12 +22,19 @@ func TestMain(m *testing.M) { rig.Main(m) }
 func TestConsole(t *testing.T) {
 	devToolsURL := startChromium(t)
 	for name, scenario := range map[string]func(*testing.T, *browser){
-		"sign-in": signInOutageAndSignOut,
-		"trouble": troubleIsShownAndDeadLettersAreRedriven,
-		"hostile": hostileTextStaysText,
-		"search":  archiveSearchAndLiveLists,
-		"routes":  manyRoutesMoveToATable,
-		"demo":    demoLink,
+		"sign-in":  signInOutageAndSignOut,
+		"trouble":  troubleIsShownAndDeadLettersAreRedriven,
+		"hostile":  hostileTextStaysText,
+		"search":   archiveSearchAndLiveLists,
+		"routes":   manyRoutesMoveToATable,
+		"retained": retainedValuesOpenWhole,
+		"clients":  clientsAreFoundShownAndActedOn,
+		"letters":  deadLettersAreActedOnAsConfirmed,
+		"outage":   anOutageStatesNothingUnknownAndEnds,
+		"losses":   routesThatLoseOrDrainSaySo,
+		"archive":  archivePagesGoBothWays,
+		"live":     liveTopicsTraceAndExplain,
+		"demo":     demoLink,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
