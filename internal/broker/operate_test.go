@@ -26,7 +26,7 @@ func (r *rig) purge(id string, before uint64) api.ClientResult {
 
 func TestOperator(t *testing.T) {
 	check(t, []rule{
-		{"a purge spares what came after the look", func(r *rig) {
+		{"operator", "a purge spares what came after the look", func(r *rig) {
 			r.connect("sub", persistent).subscribe("t", 1).disconnect()
 			publisher := r.connect("pub").publish(message("t", "old", 1), message("t", "old", 1))
 			end := r.describe("sub").QueueEnd
@@ -35,7 +35,7 @@ func TestOperator(t *testing.T) {
 			r.expectLost(droppedByOperator, 2)
 			r.connect("sub", persistent).expectOnly("new")
 		}},
-		{"a purge lets a begun QoS 2 delivery end", func(r *rig) {
+		{"operator", "a purge lets a begun QoS 2 delivery end", func(r *rig) {
 			subscriber := r.connect("sub", persistent, receiveMax(2)).subscribe("t", 2)
 			publisher := r.connect("pub").publish(message("t", "twice", 2), message("t", "once", 1), message("t", "waits", 2))
 			atQoS2, atQoS1 := subscriber.peek("twice"), subscriber.peek("once")
@@ -45,7 +45,7 @@ func TestOperator(t *testing.T) {
 			publisher.publish(message("t", "next", 1))
 			subscriber.expectOnly("next")
 		}},
-		{"a flood is counted in full, and hides nothing else", func(r *rig) {
+		{"operator", "a flood is counted in full, and hides nothing else", func(r *rig) {
 			c := r.connect("pub")
 			equal(r, "reason", c.try(message("$SYS/x", "", 1)), mqtt.NotAuthorized)
 			for range 100 {
@@ -59,7 +59,7 @@ func TestOperator(t *testing.T) {
 			equal(r, "entries", len(events), maxEventsPerClient)
 			equal(r, "the oldest", events[len(events)-1].Event, api.EventDenied)
 		}},
-		{"retained values come in pages, and a delete spares newer ones", func(r *rig) {
+		{"operator", "retained values come in pages, and a delete spares newer ones", func(r *rig) {
 			c := r.connect("pub")
 			for i := range 25 {
 				c.publish(retained(fmt.Sprintf("T/%02d", 24-i), "v", 1))
