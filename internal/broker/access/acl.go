@@ -3,6 +3,7 @@ package access
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -34,10 +35,10 @@ type acl struct {
 }
 
 func parseACL(name, text string) (*acl, error) {
-	a := &acl{file: name, byUser: map[string][]rule{}}
+	a := &acl{file: filepath.Base(name), byUser: map[string][]rule{}}
 	user := ""
 	err := textfile.Lines(name, text, func(number int, line string) (err error) {
-		source := fmt.Sprintf("%s:%d: %s", name, number, line)
+		source := fmt.Sprintf("%s:%d: %s", a.file, number, line)
 		keyword, rest := textfile.CutWord(line)
 		switch strings.ToLower(keyword) {
 		case "user":

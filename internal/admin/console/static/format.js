@@ -1,6 +1,6 @@
 export const count = (number) => Math.round(number).toLocaleString('en-US');
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? '' : 's'}`;
-export const rate = (perSecond) => (perSecond > 0 && perSecond < 10 ? perSecond.toFixed(1) : count(perSecond));
+export const rate = (perSecond) => (Number.isNaN(perSecond) ? '–' : perSecond > 0 && perSecond < 10 ? perSecond.toFixed(1) : count(perSecond));
 export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 export const shorten = (text, length) => (text.length > length ? `${text.slice(0, length).replace(/[\ud800-\udbff]$/, '')}…` : text);
 

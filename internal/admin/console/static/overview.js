@@ -41,7 +41,7 @@ function tiles(status) {
   return html('div', { id: 'tiles' },
     rateTile('From clients', 'received'),
     rateTile('To clients', 'sent'),
-    rateTile('Delivered by routes', 'routed'),
+    rateTile('Out of routes', 'routed'),
     tile('Backlog', count(queued), quiet(queued ? `oldest ${duration(oldest)}` : 'nothing waits'), routes.some(isStuck) ? 'warn' : ''),
     durability.enabled
       ? tile('Log', bytes(durability.size_bytes), quiet(`fsync ${durability.fsync_policy}`), durability.full ? 'bad' : '')

@@ -15,10 +15,10 @@ export function record(status) {
 function rateAt(counter, index) {
   const [first, last] = [samples[Math.max(0, index - smoothedOver)], samples[index]];
   const perSecond = 1000 * (last.counters.get(counter) - first.counters.get(counter)) / (last.at - first.at);
-  return perSecond > 0 ? perSecond : 0; // also for NaN: one sample, or a new route
+  return Math.max(perSecond, 0); // NaN while it is not known: with one sample, or for a new route
 }
 
 export const currentRate = (counter) => rateAt(counter, samples.length - 1);
 export const enteringRate = (route) => currentRate(`in:${route.name}`);
 export const deliveryRate = (route) => currentRate(`out:${route.name}`);
-export const rateHistory = (counter) => samples.map((_, index) => rateAt(counter, index)).slice(1);
+export const rateHistory = (counter) => samples.map((_, index) => rateAt(counter, index)).filter((value) => !Number.isNaN(value));

@@ -21,8 +21,8 @@ const columns = [
     event.destination_topic && event.destination_topic !== event.topic && [quiet(' → '), topicCell(event.destination_topic)]], 'half'],
   ['Who', (event) => (event.route ? [quiet('route '), event.route] : [(event.client_id || event.session) && mono(shorten(event.client_id ?? event.session, 40)),
     event.username && quiet(` ${shorten(event.username, 40)}`)])],
-  ['Detail', (event) => [event.qos !== undefined && quiet(`QoS ${event.qos} `), event.retain && quiet('retained '),
-    event.payload_bytes !== undefined && quiet(`${bytes(event.payload_bytes)} `), eventDetail(event), event.address && quiet(` ${event.address}`)], 'wide'],
+  ['Detail', (event) => [event.qos !== undefined && quiet(`QoS ${event.qos} `), event.retain && quiet('· retained '),
+    event.payload_bytes !== undefined && quiet(`· ${bytes(event.payload_bytes)} `), eventDetail(event), event.address && quiet(` ${event.address}`)], 'wide'],
 ];
 
 export function trace(root, _, closed) {
