@@ -47,6 +47,7 @@ var faults = []struct {
 	{"isolate", (*chaos).isolate},
 	{"cut one way", (*chaos).cutOneWay},
 	{"wipe", (*chaos).wipe},
+	{"forget", (*chaos).forget},
 	{"damage", (*chaos).damage},
 	{"replace", (*chaos).replace},
 	{"transfer", (*chaos).transfer},
@@ -56,7 +57,7 @@ func TestRandomFaults(t *testing.T) {
 	t.Parallel()
 	upstream := testenv.StartMosquitto(t)
 	// Small segments bring checkpoints and compaction into the run.
-	config := bridge(upstream.URL()) + "durability: {max_segment_bytes: 256KiB, checkpoint_every_appends: 2000}\n"
+	config := bridge(upstream.URL()) + exactRoutes + "durability: {max_segment_bytes: 256KiB, checkpoint_every_appends: 2000}\n"
 	c := &chaos{Cluster: rig.NewCluster(t, *size, config).WithLinks().Start(), t: t, random: rand.New(rand.NewPCG(*seed, 0))}
 	c.Leader().WaitLevel(api.LevelFull)
 	c.flows = bridgedTraffic(t, upstream.Address, c.Addresses()...)
@@ -160,6 +161,21 @@ func (c *chaos) wipe(victim *rig.Member) {
 	victim.Launch()
 }
 
+// forget leaves what was last acknowledged on one stopped member, with a stale one and a wiped one free to elect a leader.
+func (c *chaos) forget(victim *rig.Member) {
+	stale, keeper := c.Others(victim)[0], c.Others(victim)[1]
+	stale.Kill()
+	c.flows.waitFlowing()
+	keeper.Kill()
+	victim.Kill()
+	victim.Wipe()
+	victim.Launch()
+	stale.Launch()
+	time.Sleep(2 * time.Second) // an election, if one can be won
+	c.moment()
+	keeper.Launch()
+}
+
 func (c *chaos) damage(victim *rig.Member) {
 	victim.Kill()
 	c.t.Log("  " + damageFile(c.t, victim, c.random))
@@ -171,7 +187,7 @@ func (c *chaos) damage(victim *rig.Member) {
 func damageFile(t *testing.T, m *rig.Member, random *rand.Rand) string {
 	var files []string
 	must(t, filepath.WalkDir(m.Path("data"), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && filepath.Dir(path) != m.Path("data") {
+		if err == nil && !entry.IsDir() && filepath.Dir(path) != m.Path("data") && entry.Name() != "lock" {
 			files = append(files, path)
 		}
 		return err

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -22,8 +23,9 @@ const (
 	// silence is how long a device waits for an answer before it tries the next node.
 	silence   = 3 * time.Second
 	window    = 8
-	sendPause = 5 * time.Millisecond
 )
+
+var sendPause = flag.Duration("pause", 10*time.Millisecond, "the time between two messages of a sender")
 
 // device is a client with a persistent session that goes round the addresses, as one behind a load balancer does.
 type device struct {
@@ -41,9 +43,9 @@ type device struct {
 
 var decoder = mqtt.Decoder{Version: mqtt.V5, FromServer: true}
 
-// run calls serve on one connection after another, until the test ends or stop is called.
-func (d *device) run(serve func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(d.t.Context())
+// run calls serve on one connection after another, until the test ends.
+func (d *device) run(serve func(context.Context) error) {
+	ctx := d.t.Context()
 	var running sync.WaitGroup
 	running.Go(func() {
 		for ; ctx.Err() == nil; d.turn++ {
@@ -60,12 +62,7 @@ func (d *device) run(serve func(context.Context) error) (stop func()) {
 			time.Sleep(20 * time.Millisecond)
 		}
 	})
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	d.t.Cleanup(stop)
-	return stop
+	d.t.Cleanup(running.Wait)
 }
 
 func (d *device) connect() error {
@@ -115,7 +112,8 @@ type sender struct {
 	inFlight []flight
 	// acked counts the messages that the broker has taken over, by PUBACK or PUBREC.
 	acked atomic.Int64
-	stop  func()
+	// finishing stops new messages. Those in flight are completed, since Mosquitto passes QoS 2 on only at PUBREL.
+	finishing, finished atomic.Bool
 }
 
 type flight struct {
@@ -140,13 +138,16 @@ func (s *sender) serve(ctx context.Context) error {
 	}
 	for heard, due := time.Now(), time.Now(); ctx.Err() == nil && time.Since(heard) < silence; {
 		if time.Now().After(due) {
-			if due = time.Now().Add(sendPause); len(s.inFlight) < window {
+			if due = time.Now().Add(*sendPause); len(s.inFlight) < window && !s.finishing.Load() {
 				s.inFlight = append(s.inFlight, flight{number: s.next})
 				s.transmit(flight{number: s.next}, false)
 				s.next++
 			}
 		}
-		frame, err := s.read(sendPause)
+		if s.finishing.Load() && len(s.inFlight) == 0 {
+			s.finished.Store(true)
+		}
+		frame, err := s.read(*sendPause)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			continue
 		} else if err != nil || frame.Type == mqtt.DISCONNECT {
@@ -241,7 +242,7 @@ func (r *receiver) onPublish(frame mqtt.Frame) error {
 type flow struct {
 	sender
 	to receiver
-	// exactlyOnce holds between local clients at QoS 2.
+	// exactlyOnce holds at QoS 2 between local clients, and over the routes that ask for it.
 	exactlyOnce bool
 }
 
@@ -250,11 +251,11 @@ func startFlow(t testing.TB, topic string, qos byte, from, to []string) *flow {
 	f := &flow{
 		sender:      sender{device: device{t: t, id: "from-" + topic, addresses: from, turn: int(qos)}, topic: topic, qos: qos},
 		to:          receiver{device: device{t: t, id: "to-" + topic, addresses: to, turn: int(qos) + 1}, topic: topic, unreleased: map[uint16]bool{}},
-		exactlyOnce: qos == 2 && strings.HasPrefix(topic, "local/"),
+		exactlyOnce: qos == 2 && (strings.HasPrefix(topic, "local/") || strings.HasPrefix(topic, "once/")),
 	}
 	f.to.run(f.to.serve)
 	testenv.Eventually(t, f.to.id+" to subscribe", f.to.subscribed.Load)
-	f.stop = f.run(f.serve)
+	f.run(f.serve)
 	return f
 }
 
@@ -267,15 +268,20 @@ func localTraffic(t testing.TB, addresses ...string) traffic {
 	return traffic{startFlow(t, "local/1", 1, addresses, addresses), startFlow(t, "local/2", 2, addresses, addresses)}
 }
 
-// bridgedTraffic adds QoS 1 and 2 in both directions over the routes of bridge.
+// bridgedTraffic adds QoS 1 and 2 in both directions over the routes of bridge and exactRoutes.
 func bridgedTraffic(t testing.TB, upstream string, addresses ...string) traffic {
 	t.Helper()
 	flows, cloud := localTraffic(t, addresses...), []string{upstream}
 	for qos := byte(1); qos <= 2; qos++ {
 		flows = append(flows, startFlow(t, fmt.Sprint("outbound/", qos), qos, addresses, cloud), startFlow(t, fmt.Sprint("inbound/", qos), qos, cloud, addresses))
 	}
-	return flows
+	return append(flows, startFlow(t, "once/out", 2, addresses, cloud), startFlow(t, "once/in", 2, cloud, addresses))
 }
+
+// exactRoutes follow the routes of bridge.
+const exactRoutes = `  - {name: once-up, from: local, to: cloud, filter: once/out, exactly_once: true}
+  - {name: once-down, from: cloud, to: local, filter: once/in, exactly_once: true}
+`
 
 // bridge is a config with a route each way.
 func bridge(upstreamURL string) string {
@@ -304,10 +310,10 @@ func (flows traffic) finish() {
 	flows[0].t.Helper()
 	flows.waitFlowing()
 	for _, f := range flows {
-		f.stop()
+		f.finishing.Store(true)
 	}
 	for _, f := range flows {
-		testenv.Eventually(f.t, "the rest of "+f.topic, func() bool { return f.to.due.Load() >= f.acked.Load() })
+		testenv.Eventually(f.t, "the rest of "+f.topic, func() bool { return f.finished.Load() && f.to.due.Load() >= f.acked.Load() })
 		if repeats := f.to.repeats.Load(); f.exactlyOnce && repeats > 0 {
 			f.t.Errorf("%s repeated %d messages at QoS 2", f.topic, repeats)
 		}
