@@ -200,6 +200,26 @@ func TestAConnectThatWasGivenUpTakesNothingOver(t *testing.T) {
 	device.Publish("t", "still connected")
 }
 
+func TestAFollowerOutOfFilesTurnsClientsAwayAndStaysInSync(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, "")
+	leader := c.Leader()
+	follower := c.Others(leader)[0]
+	follower.Stop()
+	follower.Process = testenv.Start(t, follower.ShellCommand("ulimit -n 128; exec holdfast run"), &follower.Output)
+	c.WaitWhole()
+	var admitted []*rig.Client
+	for range 128 {
+		if client, err := rig.Dial(t, follower.Address, rig.ClientOptions{}); err == nil {
+			t.Cleanup(client.Drop)
+			admitted = append(admitted, client)
+		}
+	}
+	follower.WaitLog("open-file limit")
+	c.Others(leader, follower)[0].Kill() // so that no commit can do without it
+	admitted[0].Publish("t", "replicated")
+}
+
 func TestWithoutAMajorityClientsAreToldSo(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, "broker: {connect_timeout: 1s}")

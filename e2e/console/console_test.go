@@ -34,6 +34,7 @@ func TestConsole(t *testing.T) {
 		"losses":   routesThatLoseOrDrainSaySo,
 		"archive":  archivePagesGoBothWays,
 		"live":     liveTopicsTraceAndExplain,
+		"cluster":  membersAreShownWithAndWithoutALeader,
 		"demo":     demoLink,
 	} {
 		t.Run(name, func(t *testing.T) {

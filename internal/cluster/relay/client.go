@@ -17,6 +17,8 @@ import (
 const (
 	// spareSockets is how far past max_connections clients are passed on, so that the leader can tell them why not.
 	spareSockets = 1024
+	// clusterFiles is how many descriptors are kept for Raft's files and the streams between members.
+	clusterFiles = 32
 	// lingerTimeout is how long one side has to close after the other has.
 	lingerTimeout = 5 * time.Second
 	// probeInterval is how often a silent client's stream gets an empty frame. If the client has
@@ -38,7 +40,7 @@ type client struct {
 	greeted, relayed bool
 }
 
-// Admit takes a client to the leader's broker, be that here or elsewhere. It does not block.
+// Admit takes a client to the leader's broker, be that here or elsewhere. It blocks no longer than that broker's Admit.
 func (r *Relay) Admit(socket net.Conn, endpoint *config.Listener) {
 	if broker := r.Broker(); broker != nil {
 		broker.Admit(socket, endpoint)
@@ -47,7 +49,14 @@ func (r *Relay) Admit(socket net.Conn, endpoint *config.Listener) {
 	limits := r.Limits()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.life.Err() != nil || len(r.clients)-spareSockets >= limits.MaxConnections {
+	// Each takes two descriptors, and a member that ran out of them could not replicate.
+	full := len(r.clients)-spareSockets >= limits.MaxConnections || 2*len(r.clients) >= listener.MaxSockets(clusterFiles)
+	if full = full && endpoint.Address != config.InProcess; full {
+		r.fullWarning.Do(func() {
+			r.Logger.Warn("turning clients away; raise max_connections or the open-file limit", "clients", len(r.clients))
+		})
+	}
+	if full || r.life.Err() != nil {
 		listener.Abort(socket)
 		return
 	}

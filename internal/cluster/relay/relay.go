@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
@@ -24,7 +25,7 @@ const (
 	firstPause, longestPause = 10 * time.Millisecond, 200 * time.Millisecond
 )
 
-// Broker serves a client until its connection ends. Admit does not block.
+// Broker serves a client until its connection ends.
 type Broker interface {
 	Admit(conn net.Conn, endpoint *config.Listener)
 }
@@ -57,6 +58,8 @@ type Relay struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 
+	fullWarning rate.Sometimes
+
 	// mu guards what follows, and orders additions to running before the end of Run.
 	mu sync.Mutex
 	// clients dialled this member, and wait for a leader or are passed to it.
@@ -69,6 +72,7 @@ type Relay struct {
 // New returns a Relay that works until its Run ends.
 func New(options Options) *Relay {
 	r := &Relay{Options: options, clients: map[*client]struct{}{}, guests: map[*guest]struct{}{}}
+	r.fullWarning.Interval = time.Minute
 	r.life, r.end = context.WithCancel(context.Background())
 	return r
 }
