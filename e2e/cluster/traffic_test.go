@@ -21,8 +21,8 @@ import (
 
 const (
 	// silence is how long a device waits for an answer before it tries the next node.
-	silence   = 3 * time.Second
-	window    = 8
+	silence = 3 * time.Second
+	window  = 8
 )
 
 var sendPause = flag.Duration("pause", 10*time.Millisecond, "the time between two messages of a sender")
