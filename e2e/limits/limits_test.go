@@ -2,6 +2,7 @@ package limits_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -104,6 +105,13 @@ func TestClientsLeaveFileDescriptorsForTheRest(t *testing.T) {
 		t.Errorf("the clients were %v", answers)
 	}
 	t.Logf("the clients were %v", answers)
+	for range 100 { // nor do sockets that say nothing to the admin port take the rest
+		silent, err := net.Dial("tcp", node.AdminAddress)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer silent.Close()
+	}
 	if code, _ := node.Get("/livez"); code != http.StatusOK {
 		t.Errorf("/livez answered %d", code)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"holdfast/internal/api"
+	"holdfast/internal/broker/listener"
 )
 
 const apiPrefix = "/api/v1/"
@@ -61,6 +62,7 @@ func NewServer(node Node, tokens Tokens, metrics http.Handler, logger hclog.Logg
 		Handler:           s,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
+		ConnState:         (&idleConnections{max: listener.MaxIdleAdminSockets()}).follow,
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ErrorLog:          logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}

@@ -237,3 +237,19 @@ func TestLongWorkGoesInSlices(t *testing.T) {
 		}},
 	})
 }
+
+func TestStoredFeed(t *testing.T) {
+	const golden = "\x01\xac\x02\xe8\x07\x03a/#\x01\x05\x01+\x02\x04\x07"
+	f, err := decodeFeed("5", []byte(golden))
+	if err != nil || fmt.Sprintf("%d %d %d %q", f.from, f.before, f.subscribedUnixMs, f.filters) != `5 300 1000 [{"a/#" "\x05"} {"+" "\x04\a"}]` {
+		t.Fatalf("got %+v, %v", f, err)
+	}
+	if encoded := string(f.encode(0)); encoded != golden {
+		t.Errorf("it encodes as %q", encoded)
+	}
+	for _, bad := range []string{"", "\x02" + golden[1:], golden[:len(golden)-1], golden[:9] + "\x00"} {
+		if _, err := decodeFeed("5", []byte(bad)); err == nil {
+			t.Errorf("%q was accepted", bad)
+		}
+	}
+}

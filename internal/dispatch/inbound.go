@@ -83,6 +83,9 @@ func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, 
 	delete(d.blocked, session)
 	source := d.source(b.Tx(), session)
 	for i := range batch {
+		if !batch[i].Copy { // a copy stays in the commit of its original
+			b.YieldIfDue()
+		}
 		if err = d.deliverOne(b, source, &batch[i], nowUnixMs, &receipt); err != nil {
 			break
 		}

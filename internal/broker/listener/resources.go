@@ -15,12 +15,19 @@ const keptFiles = 40
 // MaxSockets is how many sockets the open-file limit leaves for clients, beside so many
 // other connections that the process makes.
 func MaxSockets(others int) int {
+	limit := openFileLimit()
+	return max(limit-keptFiles-min(limit/32, 1024)-others, limit/4)
+}
+
+// MaxIdleAdminSockets is the admin port's part of what MaxSockets keeps back.
+func MaxIdleAdminSockets() int { return 10 + min(openFileLimit()/64, 512) }
+
+func openFileLimit() int {
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
 		return math.MaxInt32
 	}
-	limit := int(min(files.Cur, math.MaxInt32))
-	return max(limit-keptFiles-min(limit/32, 1024)-others, limit/4)
+	return int(min(files.Cur, math.MaxInt32))
 }
 
 // MemoryBytes is what a connection's layers above TCP hold at their largest.
