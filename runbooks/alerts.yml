@@ -96,6 +96,14 @@ groups:
           summary: The log has no room left, or will have none within 4 hours
           runbook: runbooks/disk-full.md
 
+      - alert: HoldfastMemoryShort
+        expr: holdfast_memory_full == 1 or increase(holdfast_memory_dropped_total[10m]) > 0 or holdfast_memory_waiting_clients > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Holdfast is near max_memory, and refuses, drops or delays messages
+          runbook: runbooks/memory.md
+
       - alert: HoldfastSlowFsync
         expr: rate(holdfast_wal_fsync_seconds_total[5m]) / rate(holdfast_wal_fsyncs_total[5m]) > 0.25
         for: 5m

@@ -215,6 +215,24 @@ tests:
               summary: The log has no room left, or will have none within 4 hours
               runbook: runbooks/disk-full.md
 
+  - name: memory that runs short, after a brief wait that is no trouble
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_memory_waiting_clients', values: 0 5 0x38}
+      - {series: 'holdfast_memory_full', values: 0x10 1x5 0x24}
+      - {series: 'holdfast_memory_dropped_total', values: 0x30 100x9}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: HoldfastMemoryShort}
+      - eval_time: 15m
+        alertname: HoldfastMemoryShort
+        exp_alerts: &memory_short
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Holdfast is near max_memory, and refuses, drops or delays messages
+              runbook: runbooks/memory.md
+      - {eval_time: 25m, alertname: HoldfastMemoryShort}
+      - {eval_time: 35m, alertname: HoldfastMemoryShort, exp_alerts: *memory_short}
+
   - name: a disk that slows down
     interval: 1m
     input_series:
