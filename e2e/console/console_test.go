@@ -122,7 +122,7 @@ func troubleIsShownAndDeadLettersAreRedriven(t *testing.T, b *browser) {
 	b.await(`location.hash === ''`)
 	b.see(".problem.bad", "legacy is terminal: baseline_required", "holdfast ledger seed")
 	b.see("[data-route=reports]", "local → head-office", "3 queued")
-	b.see("#sessions section", "cmd/#active", "Leaseedge-7 · token", "B sent · ", "B received")
+	b.see("#sessions section", "cmd/#active", "Leaseedge-7 · token", "B sent, ", "B received")
 	b.await(`parseFloat(document.querySelector('[data-route=telemetry] .rate').textContent) > 0`)
 	b.await(`document.querySelectorAll('.lines .moving').length >= 2 && document.querySelectorAll('.lines .down').length === 3`)
 	b.see(".problem", "3 dead letters")
