@@ -48,6 +48,9 @@ func (r *Runtime) openLog(_ context.Context, cfg *config.Config) (err error) {
 
 func (s *service) reportLog(cfg *config.Config) error {
 	settings := cfg.Durability
+	if s.term != nil {
+		settings.FsyncPolicy = config.FsyncAlways // in effect: every acknowledgement follows a majority's sync
+	}
 	s.parts.add(part{describe: func(status *api.Status) {
 		stats := s.log.Stats()
 		status.Durability = api.LogStatus{Enabled: stats.Enabled, FsyncPolicy: settings.FsyncPolicy, SizeBytes: stats.SizeBytes, Full: stats.Full}
