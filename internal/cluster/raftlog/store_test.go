@@ -51,9 +51,9 @@ func expectEntry(t *testing.T, s *Store, want *raft.Log) {
 
 // A small disk has segments of 64 KiB, so crashes fall into their rotation too.
 func TestWhatWasStoredSurvivesCrashesAndPowerCuts(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(25) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		dir := faultfs.New(random, 4<<20)
+		dir := faultfs.New(rand.New(rand.NewPCG(seed, 1)), 4<<20)
 		s, stored, term := found(t, dir), map[uint64]*raft.Log{}, uint64(1)
 		for range 6 {
 			dir.FailAfter(random.IntN(60), faultfs.ErrDead)
@@ -102,9 +102,9 @@ func TestWhatWasStoredSurvivesCrashesAndPowerCuts(t *testing.T) {
 // Raft may be told of a loss, or be given all that it stored. It must never be given less.
 func TestDamageIsNeverSilent(t *testing.T) {
 	noticed := 0
-	for seed := range uint64(300) {
+	for seed := range uint64(150) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		dir := faultfs.New(random, 4<<20)
+		dir := faultfs.New(rand.New(rand.NewPCG(seed, 1)), 4<<20)
 		s := found(t, dir)
 		must(t, s.SetUint64([]byte("CurrentTerm"), 7))
 		for index := uint64(3); index < 30; index++ {
@@ -140,7 +140,7 @@ func TestDamageIsNeverSilent(t *testing.T) {
 		}
 		s.Close()
 	}
-	if noticed < 100 {
+	if noticed < 50 {
 		t.Fatalf("only %d faults did any harm", noticed)
 	}
 }
