@@ -9,21 +9,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"holdfast/durability"
 	"holdfast/internal/cluster/consensus"
 	"holdfast/internal/cluster/port"
 	"holdfast/internal/cluster/raftlog"
 	"holdfast/internal/config"
-	"holdfast/internal/files/vfs"
 )
 
 // Lease guards the leader's writes to upstreams.
@@ -79,11 +75,6 @@ type Node struct {
 	running sync.WaitGroup
 }
 
-// fatalError ends the process.
-type fatalError struct{ error }
-
-func (e fatalError) Unwrap() error { return e.error }
-
 // Start binds the cluster's port, and goes on in the background.
 func Start(options Options) (*Node, error) {
 	cfg := options.Config
@@ -127,11 +118,6 @@ func checkIdentity(stored raftlog.Identity, cfg *config.Config) error {
 	}
 	return nil
 }
-
-func raftDirOf(cfg *config.Config) vfs.OS { return vfs.OS(filepath.Join(cfg.DataDir, "cluster")) }
-
-// HasJoined reports whether the data folder is that of a cluster's member.
-func HasJoined(cfg *config.Config) bool { return raftlog.Exists(raftDirOf(cfg)) }
 
 // Resign makes way for another leader, if this member leads. Call it before a clean stop.
 func (n *Node) Resign(ctx context.Context) {
@@ -190,176 +176,4 @@ func (n *Node) waitFor(level hclog.Level, format string, args ...any) {
 	if !known && reason != "" {
 		n.Logger.Log(level, reason)
 	}
-}
-
-func (n *Node) run() {
-	for pause := time.Duration(0); n.pause(pause); {
-		started := time.Now()
-		err := n.runOnce()
-		if vfs.IsFull(err) && n.shedBacklog() == nil {
-			err = nil
-		}
-		switch {
-		case n.life.Err() != nil, err == nil:
-			pause = 0
-		case errors.As(err, new(fatalError)), errors.As(err, new(consensus.ServiceError)),
-			errors.Is(err, raftlog.ErrNewer), errors.Is(err, consensus.ErrNewerEntry), errors.Is(err, durability.ErrNewerVersion),
-			errors.Is(err, durability.ErrLocked), errors.Is(err, fs.ErrPermission):
-			n.Fail(err)
-			return
-		default:
-			n.waitFor(hclog.Error, "this member is out of the cluster until it can go on: %v", err)
-			// Long enough for the others to elect a leader, and longer while the fault lasts.
-			if time.Since(started) > 10*n.timeout {
-				pause = 0
-			}
-			pause = min(max(2*pause, 2*n.timeout), 5*n.timeout)
-		}
-	}
-}
-
-// runOnce takes the next step from what the disk holds. It returns nil to be called again at once.
-func (n *Node) runOnce() error {
-	if n.superseded.Load() {
-		n.waitFor(hclog.Error, "the cluster was recovered without this member; stop it, empty its data folder, start it and run `holdfast cluster add`")
-		<-n.life.Done()
-		return nil
-	}
-	store, err := raftlog.Open(n.raftDir)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, raftlog.ErrDamaged) {
-		return n.enrol(err)
-	} else if err != nil {
-		return err
-	}
-	defer store.Close()
-	n.identity.Store(new(store.State().Identity))
-	switch store.State().Replica {
-	case raftlog.Founding:
-		n.waitFor(hclog.Info, "preparing the cluster's first log")
-		if err := n.found(n.life, store); err != nil {
-			return fatalError{err}
-		}
-	case raftlog.Stale, raftlog.Partial:
-		if err := n.refill(store); err != nil {
-			return err
-		}
-	}
-	err = n.runRaft(store)
-	var damage *durability.DamageError
-	switch {
-	case errors.As(err, &damage):
-		first := damage.Damage[0]
-		n.Logger.Error("this member's data is damaged; it takes a fresh copy from the others", "file", first.File, "offset", first.Offset, "reason", first.Reason)
-		return store.SetReplica(raftlog.Stale)
-	case errors.Is(err, consensus.ErrBehind):
-		n.waitFor(hclog.Info, "%v; it takes a copy", err)
-		return n.fetchFromAny(store, n.sources(store.State()))
-	case errors.As(err, new(archiveError)):
-		err = n.mendArchive(store, err)
-		n.archiveSettled = err == nil
-		return err
-	case errors.Is(err, raftlog.ErrDamaged), n.superseded.Load():
-		return nil
-	}
-	return err
-}
-
-func (n *Node) runRaft(store *raftlog.Store) error {
-	defer n.archive.release()
-	replica, err := n.openReplica(store)
-	if err != nil {
-		return err
-	}
-	if !n.archiveSettled {
-		if err := n.archive.check(replica.Log()); err != nil {
-			_ = replica.Close()
-			return err
-		}
-	}
-	n.archiveSettled = false
-	n.lacksArchive.Store(false)
-	id := serverID(store.State().Identity)
-	streams, transport := n.newTransport(id)
-	m, err := consensus.Start(consensus.Options{
-		ID: id, Store: store, Transport: transport, ElectionTimeout: n.timeout, Logger: n.Logger,
-		Reopen:  func() (*durability.Replica, error) { return n.openReplica(store) },
-		Service: promotion{n}, Formed: n.formed, Reachable: n.reachable, Changed: n.announce,
-	}, replica)
-	if err != nil {
-		return err
-	}
-	n.mu.Lock()
-	n.streams, n.reason = streams, ""
-	n.mu.Unlock()
-	n.member.Store(m)
-	n.announce()
-	for m.Err() == nil && !n.superseded.Load() && n.life.Err() == nil {
-		select {
-		case <-m.Done():
-		case <-n.life.Done():
-		case <-time.After(n.timeout):
-		}
-	}
-	err = m.Err()
-	n.member.Store(nil)
-	n.announce()
-	m.Close()
-	if errors.Is(err, consensus.ErrStopped) { // it has resigned with no successor
-		<-n.life.Done()
-	}
-	return err
-}
-
-// promotion gives the archive's file to the service.
-type promotion struct{ node *Node }
-
-func (p promotion) Start(log *durability.Log, lease *Lease) error {
-	p.node.archive.release()
-	err := p.node.Service.Start(log, lease)
-	if p.node.leaderClockOffsetMs.Store(nil); err == nil {
-		p.node.Logger.Info("this member leads the cluster")
-	}
-	return err
-}
-
-func (p promotion) Stop(ctx context.Context) {
-	p.node.Service.Stop(ctx)
-	p.node.Logger.Info("this member no longer leads the cluster")
-}
-
-// files are a member's places on the disk.
-type files struct {
-	config  *config.Config
-	raftDir vfs.OS
-	logDir  vfs.OS
-	archive *followerArchive
-	logger  hclog.Logger
-}
-
-func filesOf(cfg *config.Config, logger hclog.Logger) files {
-	return files{cfg, raftDirOf(cfg), vfs.OS(cfg.Durability.DataDir), newFollowerArchive(cfg, logger), logger}
-}
-
-func (f files) logOptions() durability.Options {
-	options := f.config.Durability.LogOptions()
-	options.Logger, options.Salvage = f.logger.Named("wal"), false
-	return options
-}
-
-// openReplica gives a *durability.DamageError for a log that is not the one that Raft's files expect.
-func (f files) openReplica(store *raftlog.Store) (*durability.Replica, error) {
-	replica, err := durability.OpenReplica(f.logDir, f.logOptions(), consensus.SpareSegments*store.SegmentBytes())
-	if err != nil {
-		return nil, err
-	}
-	if state := store.State(); replica.Cluster() != state.ClusterID || replica.Mark().Number < state.Snapshot.Mark.Number {
-		_ = replica.Close()
-		return nil, damage(string(f.logDir), "it lacks commits that it had synced")
-	}
-	f.archive.follow(replica)
-	return replica, nil
-}
-
-func damage(file, reason string) error {
-	return &durability.DamageError{Damage: []durability.Damage{{File: file, Reason: reason}}}
 }

@@ -72,6 +72,18 @@ func loadAttributes(tx *durability.Tx, q *durability.Queue) (entries map[string]
 	return entries, last, err
 }
 
+// version spares a watcher the round trip to the other members.
+func (b inLog) version(context.Context) (string, error) {
+	tx := b.log.Begin()
+	defer tx.Commit()
+	for name, value := range tx.Attributes(tx.CreateQueue(ledgerQueue, durability.KeepAttributes)) {
+		if name == string(manifestKey) {
+			return string(value), nil
+		}
+	}
+	return "", nil
+}
+
 func (b inLog) get(ctx context.Context, key string) (entry, error) {
 	entries, err := b.list(ctx, key)
 	return entries[key], err

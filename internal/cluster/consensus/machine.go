@@ -44,7 +44,7 @@ func (f *machine) Apply(entry *raft.Log) any {
 			f.mu.Lock()
 			f.halted = true
 			f.mu.Unlock()
-			f.member.fail(err)
+			_ = f.member.fail(err)
 			break
 		}
 	}
@@ -107,7 +107,7 @@ func (f *machine) Restore(io.ReadCloser) error {
 	index := m.Store.State().Snapshot.Index
 	f.applied.Store(index)
 	if last, _ := m.Store.LastIndex(); last > index {
-		m.fail(errors.New("the leader's snapshot has replaced later entries")) // Raft would go on believing in them
+		_ = m.fail(errors.New("the leader's snapshot has replaced later entries")) // Raft would go on believing in them
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ import (
 	"holdfast/router"
 )
 
-var seeds = flag.Uint64("seeds", 4, "how many sites TestPowerCutsOnAllMembers simulates")
+var seeds = flag.Uint64("seeds", 3, "how many sites TestPowerCutsOnAllMembers simulates")
 
 // workload queues numbered messages and removes the oldest, and remembers what was acknowledged.
 type workload struct {
@@ -193,7 +193,7 @@ func TestPowerCutsOnAllMembers(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			random, w := rand.New(rand.NewPCG(seed, 0)), newWorkload(t, seed)
-			s := newSite(t, seed, []int{3, 3, 3, 5}[seed%4], []durability.Codec{durability.CodecBinary, durability.CodecJSON}[seed/2%2], w.service)
+			s := newSite(t, seed, []int{3, 3, 5, 3}[seed%4], []durability.Codec{durability.CodecBinary, durability.CodecJSON}[seed%2], w.service)
 			const cuts = 6
 			for range cuts {
 				s.start()

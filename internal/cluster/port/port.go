@@ -96,22 +96,32 @@ func (p *Port) Dial(ctx context.Context, nodeID, address, kind string) (*tls.Con
 
 func (p *Port) greet(stream *tls.Conn, nodeID, kind string) error {
 	own := p.greeting(kind)
-	if err := Send(stream, own); err != nil {
+	if err := Send(stream, own); errors.Is(err, errOtherSecret) {
+		return p.refuse(nodeID, stream, err)
+	} else if err != nil {
 		return err
 	}
 	peer, err := Receive[greeting](stream)
-	if err == nil {
-		err = own.admits(peer)
-	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	switch err := own.admits(peer); {
+	case err != nil:
+		return p.refuse(nodeID, stream, err)
 	case peer.NodeID != nodeID:
-		return fmt.Errorf("the node there is %q; check node_id and cluster.members", peer.NodeID)
+		return p.refuse(nodeID, stream, fmt.Errorf("the node there is %q; check node_id and cluster.members", peer.NodeID))
 	case peer.Kind != kind:
 		return errors.New("it is not ready")
 	}
 	return nil
+}
+
+// refuse logs a mistake in the setup now and then, since waiting will not mend it.
+func (p *Port) refuse(nodeID string, stream net.Conn, reason error) error {
+	p.refusals.Do(func() {
+		p.options.Logger.Warn("refused a node", "node_id", nodeID, "address", stream.RemoteAddr(), "reason", reason)
+	})
+	return reason
 }
 
 func (p *Port) accept() {
@@ -145,9 +155,7 @@ func (p *Port) admit(socket net.Conn) bool {
 	l := p.kinds[peer.Kind]
 	p.mu.Unlock()
 	if err := own.admits(peer); err != nil {
-		p.refusals.Do(func() {
-			p.options.Logger.Warn("refused a node", "node_id", peer.NodeID, "from", socket.RemoteAddr(), "reason", err)
-		})
+		_ = p.refuse(peer.NodeID, stream, err)
 	} else if l != nil {
 		own.Kind = peer.Kind
 	}

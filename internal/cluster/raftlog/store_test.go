@@ -113,8 +113,8 @@ func TestDamageIsNeverSilent(t *testing.T) {
 		s.Close()
 		files, _ := dir.List()
 		name := files[random.IntN(len(files))].Name
-		switch kind := random.IntN(4); {
-		case kind == 0:
+		switch kind := random.IntN(4); kind {
+		case 0:
 			must(t, dir.Remove(name))
 		default:
 			dir.Edit(name, func(content []byte) []byte {
