@@ -78,7 +78,7 @@ groups:
       - alert: HoldfastMessagesDropped
         expr: |
           increase(holdfast_route_dropped_total{reason!~"link_down|loop"}[10m]) > 0
-          or increase(holdfast_durable_dropped_total{reason!~"retained_expired|offline_queueing_off"}[10m]) > 0
+          or increase(holdfast_durable_dropped_total{reason!~"retained_expired|offline_queueing_off|operator|retained_deleted"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: Accepted messages were dropped ({{ $labels.reason }})
