@@ -40,7 +40,10 @@ func DeleteFromLog(tx *durability.Tx) {
 type inLog struct{ log *durability.Log }
 
 // use returns once what visit saw, and what it changed, is sure to last.
-func (b inLog) use(visit func(tx *durability.Tx, q *durability.Queue, entries map[string]entry, last int64)) error {
+func (b inLog) use(ctx context.Context, visit func(tx *durability.Tx, q *durability.Queue, entries map[string]entry, last int64)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	tx := b.log.Begin()
 	q := tx.CreateQueue(ledgerQueue, durability.KeepAttributes)
 	entries, last, err := loadAttributes(tx, q)
@@ -89,9 +92,9 @@ func (b inLog) get(ctx context.Context, key string) (entry, error) {
 	return entries[key], err
 }
 
-func (b inLog) list(_ context.Context, prefix string) (map[string]entry, error) {
+func (b inLog) list(ctx context.Context, prefix string) (map[string]entry, error) {
 	found := map[string]entry{}
-	err := b.use(func(_ *durability.Tx, _ *durability.Queue, entries map[string]entry, _ int64) {
+	err := b.use(ctx, func(_ *durability.Tx, _ *durability.Queue, entries map[string]entry, _ int64) {
 		for _, key := range keysWithPrefix(entries, prefix) {
 			found[key] = entry{append([]byte{}, entries[key].value...), entries[key].revision}
 		}
@@ -102,8 +105,8 @@ func (b inLog) list(_ context.Context, prefix string) (map[string]entry, error) 
 	return found, nil
 }
 
-func (b inLog) swap(_ context.Context, expect map[string]int64, write map[string][]byte) (revision int64, err error) {
-	err = b.use(func(tx *durability.Tx, q *durability.Queue, entries map[string]entry, last int64) {
+func (b inLog) swap(ctx context.Context, expect map[string]int64, write map[string][]byte) (revision int64, err error) {
+	err = b.use(ctx, func(tx *durability.Tx, q *durability.Queue, entries map[string]entry, last int64) {
 		if !revisionsMatch(entries, expect) {
 			return
 		}
