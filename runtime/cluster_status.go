@@ -165,7 +165,10 @@ func (s *survey) status() api.Status {
 	status.Level, status.ServiceStatus, status.Cluster.Members = theirs.Level, theirs.ServiceStatus, theirs.Cluster.Members
 	status.Broker.Listeners = r.BrokerAddresses()
 	if own := slices.IndexFunc(status.Cluster.Members, func(m api.MemberStatus) bool { return m.NodeID == r.nodeID }); own >= 0 {
-		status.Cluster.Role = status.Cluster.Members[own].Role
+		// The leader hears first that a member has its vote.
+		if status.Cluster.Role = status.Cluster.Members[own].Role; status.Cluster.Members[own].InSync {
+			status.Cluster.Reason = ""
+		}
 	}
 	return status
 }

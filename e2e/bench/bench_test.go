@@ -41,7 +41,7 @@ func BenchmarkPeers(b *testing.B) {
 		compare(b, fanIn, holdfast(b, "Holdfast", ""), withIdleSubscriptions(b, 100_000), withIdleRoutes(b, 1000))
 	})
 	b.Run("archive", func(b *testing.B) { compare(b, fanIn, withArchive(b), mosquitto(b)) })
-	b.Run("idle-connections", idleConnections)
+	b.Run("idle-connections", func(b *testing.B) { idleConnections(b, 10_000, holdfast(b, "Holdfast", ""), mosquitto(b)) })
 }
 
 func withIdleSubscriptions(b *testing.B, count int) *peer {
@@ -83,11 +83,10 @@ func withArchive(b *testing.B) *peer {
 	return p
 }
 
-func idleConnections(b *testing.B) {
-	const count = 10_000
+func idleConnections(b *testing.B, count int, peers ...*peer) {
 	fmt.Printf("\n%s\n", b.Name())
-	for _, p := range []*peer{holdfast(b, "Holdfast", ""), mosquitto(b)} {
-		emptyKiB := memoryKiB(b, p.pid, "VmRSS")
+	for _, p := range peers {
+		emptyKiB, began := memoryKiB(b, p.pid, "VmRSS"), time.Now()
 		clients := make([]*client, count)
 		for i := range clients {
 			var err error
@@ -95,8 +94,9 @@ func idleConnections(b *testing.B) {
 				b.Fatalf("%s: %v", p.name, err)
 			}
 		}
-		eachKiB := float64(memoryKiB(b, p.pid, "VmRSS")-emptyKiB) / count
-		fmt.Printf("  %-10s empty %.1f MiB, each of %d connections %.1f KiB\n", p.name, float64(emptyKiB)/1024, count, eachKiB)
+		eachKiB := float64(memoryKiB(b, p.pid, "VmRSS")-emptyKiB) / float64(count)
+		fmt.Printf("  %-10s empty %.1f MiB, each of %d connections %.1f KiB and %s to make\n",
+			p.name, float64(emptyKiB)/1024, count, eachKiB, (time.Since(began) / time.Duration(count)).Round(time.Microsecond))
 		for _, c := range clients {
 			c.close()
 		}

@@ -28,6 +28,10 @@ func BenchmarkCluster(b *testing.B) {
 		compare(b, fanIn, onMembers(c, "Holdfast, on the leader", leader, leader), onMembers(c, "Holdfast, on the followers", followers[0], followers[1]),
 			natsCluster(b), mosquitto(b))
 	})
+	b.Run("idle-connections", func(b *testing.B) {
+		follower := rig.StartCluster(b, "").Follower()
+		idleConnections(b, 2000, broker("a follower", follower.Address, follower.PID()))
+	})
 	b.Run("failover", failover)
 	b.Run("refill", refill)
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"holdfast/internal/api"
@@ -39,7 +40,7 @@ func (s *Server) JoinCluster(peers *Peers) {
 			if err != nil {
 				return nil, err
 			}
-			return s.settledStatus(r.Context()).Cluster, nil
+			return s.settledStatus(r.Context(), request).Cluster, nil
 		}))
 	}
 }
@@ -142,11 +143,16 @@ func (p *Peers) change(ctx context.Context, name string, here change, request ap
 	return err
 }
 
-// settledStatus gives a new leader a moment to start serving. A member that was removed has none to wait for.
-func (s *Server) settledStatus(ctx context.Context) api.Status {
-	for end := time.Now().Add(leaderWait); ; time.Sleep(retryPause) {
+// settledStatus gives a new leader a moment to start serving, and a new member a shorter
+// one to answer. A member that was removed has no leader to wait for.
+func (s *Server) settledStatus(ctx context.Context, request api.MemberRequest) api.Status {
+	for began := time.Now(); ; time.Sleep(retryPause) {
 		status := s.node.Status()
-		if status.Level != api.LevelLive || status.Cluster.Role == api.RoleJoining || time.Now().After(end) || ctx.Err() != nil {
+		serves := status.Level != api.LevelLive || status.Cluster.Role == api.RoleJoining
+		unheard := time.Since(began) < time.Second && slices.ContainsFunc(status.Cluster.Members, func(m api.MemberStatus) bool {
+			return m.NodeID == request.NodeID && !m.Reachable
+		})
+		if serves && !unheard || time.Since(began) > leaderWait || ctx.Err() != nil {
 			return status
 		}
 	}

@@ -22,6 +22,8 @@ func clusterSummary(cluster *api.ClusterStatus) string {
 	leader := "NO LEADER"
 	if cluster.Leader != "" {
 		leader = cluster.Leader + " leads"
+	} else if cluster.Role == api.RoleJoining {
+		leader = "no leader is known here"
 	}
 	role := map[api.Role]string{api.RoleLeader: "the leader", api.RoleFollower: "a follower", api.RoleJoining: "joining"}[cluster.Role]
 	return fmt.Sprintf("%s; %s, and this member is %s", cluster.Name, leader, role)
@@ -49,7 +51,7 @@ func printClusterNotes(w io.Writer, cluster *api.ClusterStatus) {
 	if cluster.Reason != "" {
 		printNote(w, "This member", cluster.Reason)
 	}
-	if cluster.Leader == "" && cluster.ID != "" {
+	if cluster.Leader == "" && cluster.Role != api.RoleJoining {
 		printNote(w, "No leader", "nothing is acknowledged until a majority of the members reach each other; see runbooks/cluster-no-leader.md")
 	} else if shortfall := cluster.Shortfall(); shortfall != "" && cluster.Leader != "" {
 		printNote(w, "Warning", shortfall+", so the cluster can spare one member fewer; see runbooks/cluster-member.md")
