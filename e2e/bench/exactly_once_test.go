@@ -10,12 +10,15 @@ import (
 
 // BenchmarkExactlyOnce compares a route with and without exactly_once, between two Holdfasts with their logs on.
 func BenchmarkExactlyOnce(b *testing.B) {
-	// A sync is waited for at each step, so the load keeps enough under way for all of them.
 	deep := load{publishers: 4, subscribers: 1, qos: 1, window: 4096, lead: 32768}
 	for _, direction := range []string{"out", "in"} {
-		b.Run(direction, func(b *testing.B) {
-			compare(b, deep, durableBridge(b, "exactly once", direction, true), durableBridge(b, "at least once", direction, false))
-		})
+		run := func(l load) func(*testing.B) {
+			return func(b *testing.B) {
+				compare(b, l, durableBridge(b, "exactly once", direction, true), durableBridge(b, "at least once", direction, false))
+			}
+		}
+		b.Run(direction, run(fanIn))
+		b.Run(direction+"-deep", run(deep))
 	}
 }
 
