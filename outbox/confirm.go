@@ -34,7 +34,9 @@ func (s *sender) apply(confirms []Confirm) {
 		case f.step == stepRelease:
 			s.completeExchange(f)
 		default:
-			messages++
+			if confirm.Outcome != Retry && confirm.Outcome != Failed || s.mqtt == nil {
+				messages++
+			}
 			s.applyToMessage(f, confirm)
 		}
 	}

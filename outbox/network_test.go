@@ -199,6 +199,9 @@ func (w *wire) admits(token uint64, m *router.Message) bool {
 		v = w.judge(w, m)
 	}
 	if v.hangUp {
+		if v.outcome != Accepted {
+			w.confirms <- []Confirm{{Token: token, Outcome: v.outcome, Reason: "because"}}
+		}
 		w.complaint = v.complaint
 		w.cancel()
 	} else if v.outcome != Accepted {

@@ -30,6 +30,9 @@ type poisonDetector struct {
 	// passed is set once another message got through on that connection, and witnessed counts such connections.
 	passed    bool
 	witnessed int
+	// lastPassed is when one last did, and shortestGap the least time between two, or 0.
+	lastPassed  time.Time
+	shortestGap time.Duration
 	// unwitnessed counts the others, and probesOwed the probes to come before the next.
 	unwitnessed, probesOwed int
 	// witness is how far behind the suspect the message lies that goes in its place.
@@ -46,6 +49,7 @@ const (
 	witnessesToPark   = 2
 	minRest, maxRest  = 500 * time.Millisecond, 30 * time.Second
 	maxComplaintQuiet = 2 * time.Second
+	maxGapQuiet       = 8 * time.Second
 	maxProbesOwed     = 3
 )
 
@@ -64,12 +68,20 @@ type disconnect struct {
 
 // probe reports whether the next connection is one, and how long it stays quiet.
 func (d *poisonDetector) probe() (quiet time.Duration, ok bool) {
-	return max(d.quiet, minQuiet), d.disconnects >= disconnectsBeforeProbe
+	// A broker that limits the rate must have had as long for the suspect as it needed for the others.
+	return max(d.quiet, minQuiet, min(d.shortestGap, maxGapQuiet)), d.disconnects >= disconnectsBeforeProbe
 }
 
 // rest is how long the suspect waits on a connection where it is resting. While
 // nothing else is there to send, this keeps the link up for most of the time.
 func (d *poisonDetector) rest() time.Duration { return min(minRest<<min(d.unwitnessed, 8), maxRest) }
+
+func (d *poisonDetector) notePassed(now time.Time) {
+	if gap := max(now.Sub(d.lastPassed), 1); !d.lastPassed.IsZero() && (d.shortestGap == 0 || gap < d.shortestGap) {
+		d.shortestGap = gap
+	}
+	d.passed, d.lastPassed = true, now
+}
 
 func (d *poisonDetector) confirmed(messages int) {
 	if d.resting {

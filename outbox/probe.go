@@ -65,8 +65,8 @@ func (s *sender) noteProbeAnswer(answered entryRef, taken bool) {
 	case answered == detector.suspect:
 		detector.resting = false
 		s.setSuspectAdvice("")
-	case detector.resting && taken && !detector.passed:
-		detector.passed = true
+	case detector.resting && taken:
+		detector.notePassed(time.Now())
 		if progress, soon := &detector.suspect.lane.sending, time.Now().Add(minRest); progress.resumeAt.After(soon) {
 			progress.resumeAt = soon
 		}
@@ -97,6 +97,9 @@ func (s *sender) judgeDisconnect(endedAt time.Time) {
 	}
 	if s.mqtt != nil {
 		end.complaint = s.mqtt.Complaint()
+		if refused := s.lastRefusal; refused.lane != nil && refused.lane.sending.paused && endedAt.Sub(refused.at) < promptHangUp {
+			end.oldest, end.unconfirmed, end.complaint = refused.entryRef, end.unconfirmed+1, refused.reason
+		}
 	}
 	if !end.blameless && end.complaint == "" && s.noteQoS2Unanswered() {
 		s.poison = poisonDetector{}

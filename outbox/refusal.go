@@ -40,6 +40,13 @@ type suspicion struct {
 	witness         uint64
 }
 
+// lastRefusal is the one that last paused a lane. Some brokers hang up right after it.
+type lastRefusal struct {
+	entryRef
+	reason string
+	at     time.Time
+}
+
 func (s *sender) noteAnswer(f *flight, outcome Outcome) {
 	taken := outcome == Accepted || outcome == Received
 	if taken {
@@ -49,11 +56,16 @@ func (s *sender) noteAnswer(f *flight, outcome Outcome) {
 			suspicion.index = 0
 		}
 	}
-	s.noteProbeAnswer(f.entryRef, taken)
+	if taken || outcome == Refused {
+		s.noteProbeAnswer(f.entryRef, taken)
+	}
 }
 
 func (s *sender) pause(refused entryRef, confirm Confirm) {
 	lane, progress := refused.lane, &refused.lane.sending
+	if !progress.paused || s.lastRefusal.lane == nil {
+		s.lastRefusal = lastRefusal{refused, confirm.Reason, time.Now()}
+	}
 	if progress.paused {
 		progress.refused = min(progress.refused, refused.index)
 		return

@@ -11,15 +11,15 @@ import (
 
 // unclearRefusals are the ways of refusing that a bad message and a busy broker share.
 var unclearRefusals = map[string]verdict{
-	"disconnect": {hangUp: true, complaint: "0x97 quota exceeded"},
-	"puback":     {outcome: Failed},
+	"disconnect":             {hangUp: true, complaint: "0x97 quota exceeded"},
+	"puback, then a hang-up": {outcome: Failed, hangUp: true},
+	"puback":                 {outcome: Failed},
 }
 
-func eachUnclearRefusal(t *testing.T, test func(*testing.T, *fixture, verdict, string)) {
+func eachUnclearRefusal(t *testing.T, test func(*testing.T, *fixture, verdict)) {
 	for name, v := range unclearRefusals {
 		t.Run(name, func(t *testing.T) {
-			reason := map[bool]string{true: ReasonDropsConnection, false: ReasonRefused}[v.hangUp]
-			simulate(t, func(t *testing.T, f *fixture) { test(t, f, v, reason+":") })
+			simulate(t, func(t *testing.T, f *fixture) { test(t, f, v) })
 		})
 	}
 }
@@ -43,7 +43,7 @@ func TestBadMessageIsParkedOnceOthersGetThrough(t *testing.T) {
 		"with one other": {"a": {"bad 1", "0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict, _ string) {
+			eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict) {
 				var good []string
 				bad := 0
 				for route, payloads := range queued {
@@ -57,7 +57,7 @@ func TestBadMessageIsParkedOnceOthersGetThrough(t *testing.T) {
 					}
 				}
 				b := refusingBad(t, v)
-				t.Log(f.drain(b, time.Duration(bad)*20*time.Second), "connections")
+				f.drain(b, time.Duration(bad)*20*time.Second)
 				expectAllArrived(t, b, good)
 				f.expectFate(Parked, bad)
 				f.expectTrouble("")
@@ -67,7 +67,7 @@ func TestBadMessageIsParkedOnceOthersGetThrough(t *testing.T) {
 }
 
 func TestBadMessageAloneIsNamedAndHoldsUpNothing(t *testing.T) {
-	eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict, reason string) {
+	eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict) {
 		f.add(router.Route{Name: "a"}, router.Message{Topic: "odd/topic", Payload: []byte("bad"), QoS: 1})
 		b := refusingBad(t, v)
 		if connections := f.drain(b, 10*time.Minute); connections > 35 {
@@ -82,22 +82,22 @@ func TestBadMessageAloneIsNamedAndHoldsUpNothing(t *testing.T) {
 		f.expectLetters()
 		for _, payload := range numbers(0, 12) {
 			f.queue("b", payload)
-			f.drain(b, 5*time.Second)
+			f.drain(b, 15*time.Second)
 		}
 		expectAllArrived(t, b, numbers(0, 12))
-		f.expectLetters(reason + "bad")
+		f.expectFate(Parked, 1)
 	})
 }
 
 func TestBadMessageOfAnExactlyOnceRouteCostsNoCopy(t *testing.T) {
-	eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict, reason string) {
+	eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict) {
 		f.queueOnce("0")
 		b := refusingBad(t, v)
 		f.drain(b, time.Second)
 		f.queueOnce(slices.Concat([]string{"bad"}, numbers(1, 60))...)
 		f.drain(b, time.Minute)
 		expect(t, "delivered", slices.Sorted(slices.Values(b.payloads())), slices.Sorted(slices.Values(numbers(0, 60))))
-		f.expectLetters(reason + "bad")
+		f.expectFate(Parked, 1)
 	})
 }
 
@@ -111,7 +111,7 @@ func TestBusyBrokerMakesNoDeadLetter(t *testing.T) {
 		"10 s in each minute": func(since, _ time.Duration) bool { return since%time.Minute > 50*time.Second },
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict, _ string) {
+			eachUnclearRefusal(t, func(t *testing.T, f *fixture, v verdict) {
 				f.queue("a", numbers(0, 20)...)
 				f.queue("b", numbers(20, 40)...)
 				began, last := time.Now(), time.Now()

@@ -55,6 +55,7 @@ type sender struct {
 	// In a probe nothing is sent before quietUntil, and probeWindow is not 0.
 	quietUntil  time.Time
 	probeWindow int
+	lastRefusal lastRefusal
 
 	exactlyOnceState
 

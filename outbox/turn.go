@@ -226,6 +226,7 @@ func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *r
 		}
 	}
 	s.pacer.spend()
+	s.window.spend(entry.Message.Size()+s.overheadBytes, now)
 	progress.inFlight++
 	if !progress.stages {
 		return s.publish(&out)

@@ -9,7 +9,7 @@ const (
 	// fastStartBytes is more than a slow link's shaper lets through in one burst.
 	fastStartBytes = 32 << 10
 	// targetDelay is how long a message may wait behind those in flight.
-	targetDelay = 500 * time.Millisecond
+	targetDelay = 400 * time.Millisecond
 	// widenEvery is how often a window that cannot shrink further is doubled, to see if that costs time.
 	widenEvery = 8
 )
@@ -27,6 +27,9 @@ type byteWindow struct {
 	// lateSamples counts the samples in a row that were above the target, from firstLate on.
 	lateSamples int
 	firstLate   windowSample
+	// spentBytes were sent since the last rest, which lasts until restUntil.
+	spentBytes int
+	restUntil  time.Time
 }
 
 // windowSample is what was in flight at one moment, and how long it took until the last of it was confirmed.
@@ -37,7 +40,9 @@ type windowSample struct {
 
 func (w *byteWindow) observe(sample windowSample) {
 	sample.took = max(sample.took, time.Microsecond)
-	if w.roundTrip == 0 || sample.took < w.roundTrip || w.lateSamples > 0 && sample.tookAsLongAs(w.firstLate) {
+	if w.lateSamples > 0 && sample.tookAsLongAs(w.firstLate) {
+		w.roundTrip, w.queued = sample.took, false
+	} else if w.roundTrip == 0 || sample.took < w.roundTrip {
 		w.roundTrip = sample.took
 	}
 	target, delay := max(targetDelay, w.roundTrip/2), sample.took-w.roundTrip
@@ -51,9 +56,9 @@ func (w *byteWindow) observe(sample windowSample) {
 	w.lateSamples = 0
 	wanted := 2 * min(sample.bytes, maxWindowBytes)
 	switch {
-	case delay > target/4:
+	case w.queued:
 		wanted = min(wanted, fits)
-	case !w.queued && sample.bytes >= fastStartBytes:
+	case sample.bytes >= fastStartBytes:
 		wanted *= 2
 	}
 	w.bytes = min(max(w.bytes, wanted), maxWindowBytes)
@@ -68,6 +73,18 @@ func (w *byteWindow) shrink(sample windowSample, fits int) {
 		return
 	}
 	w.bytes = max(min(w.bytes, fits), w.bytes/2, minWindowBytes)
+}
+
+// spend spreads a window over the round trip, in quarters. Sent in one piece it would be
+// confirmed in one piece, and the link would be idle while that confirmation travels.
+func (w *byteWindow) spend(bytes int, now time.Time) {
+	if !w.queued {
+		return
+	}
+	if w.spentBytes += bytes; w.spentBytes >= w.bytes/4 {
+		share := min(float64(w.spentBytes)/float64(w.bytes), 0.5)
+		w.spentBytes, w.restUntil = 0, now.Add(time.Duration(share*float64(w.roundTrip)))
+	}
 }
 
 // tookAsLongAs reports that the size made no difference. The delay is then not our queue, but the
@@ -121,8 +138,13 @@ func (s *sender) byteRoom(lane *Lane, unsent uint64) (messages, bytes int, caugh
 		return 1, cost, true
 	case unsent <= uint64(max(extra/cost, 1)):
 		bytes, caughtUp = bytes+extra, true
-	case bytes < s.window.bytes/4: // each write has its price, so room is let grow
+	case bytes < min(s.window.bytes/4, turnBytes): // each write has its price, so room is let grow
 		bytes = 0
+	case s.window.queued && time.Now().Before(s.window.restUntil):
+		s.wakeBy(s.window.restUntil)
+		bytes = 0
+	case s.window.queued:
+		bytes = s.window.bytes/4 + cost
 	}
 	if bytes <= 0 {
 		return 0, 0, caughtUp

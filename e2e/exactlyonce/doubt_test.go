@@ -46,11 +46,11 @@ func startReleaseTrap(t *testing.T, broker string) *releaseTrap {
 }
 
 // strand leaves the broker holding the packet IDs of these messages.
-func (trap *releaseTrap) strand(t *testing.T, node *rig.Node, payloads ...string) {
+func (trap *releaseTrap) strand(t *testing.T, node *rig.Node, kill func(), payloads ...string) {
 	trap.set.Store(true)
 	publish(t, node, payloads...)
 	node.Await("the releases", func() bool { return int(trap.caught.Load()) == len(payloads) })
-	node.Kill()
+	kill()
 	trap.set.Store(false)
 }
 
@@ -60,7 +60,7 @@ func TestLostSessionLosesNothingAndIsNamed(t *testing.T) {
 	trap := startReleaseTrap(t, cloud.Address)
 	node := rig.Start(t, uplink(trap.url, ""))
 	node.WaitLevel(api.LevelFull)
-	trap.strand(t, node, "a", "b")
+	trap.strand(t, node, node.Kill, "a", "b")
 	cloud.Kill()
 	cloud.Start()
 	subscriber := rig.Connect(t, cloud.Address, rig.ClientOptions{}).Subscribe("up", 1)
@@ -82,7 +82,7 @@ func TestOldPacketIDsSwallowNothingAfterARestore(t *testing.T) {
 	node.WaitLevel(api.LevelFull)
 	backup := filepath.Join(t.TempDir(), "backup")
 	node.MustRun("backup", backup)
-	trap.strand(t, node, "tick", "tick")
+	trap.strand(t, node, node.Kill, "tick", "tick")
 	if err := os.RemoveAll(node.Path("data")); err != nil {
 		t.Fatal(err)
 	}
