@@ -74,6 +74,8 @@ type Runtime struct {
 	config   atomic.Pointer[config.Config]
 	service  atomic.Pointer[service] // nil while none runs
 	reloader reloader
+	// What arrived from steadySinceUnixMs on keeps its age when the clock is set. changing guards it.
+	steadySinceUnixMs int64
 	front    atomic.Pointer[front] // nil on a single node
 
 	// life ends when a stop is asked for or a part fails. stopErr is set before done closes.

@@ -13,6 +13,8 @@ func (r *Runtime) Level() string { return string(reporter{r}.Level()) }
 // Status is the state of a runtime. At level "live", only NodeID and Level are known.
 type Status struct {
 	NodeID, Level string
+	// Leader is the node ID of the cluster's leader. It is empty on a single node, and with no leader.
+	Leader string
 	// Clients are connected to the local broker, and Queued messages wait for its clients.
 	Clients, Queued int
 	DeadLetters     int
@@ -43,6 +45,9 @@ func (r *Runtime) Status() Status {
 	status := Status{
 		NodeID: all.NodeID, Level: string(all.Level), Clients: all.Broker.Clients, Queued: all.Broker.Queued,
 		DeadLetters: all.DeadLetters, LogFull: all.Durability.Full,
+	}
+	if all.Cluster != nil {
+		status.Leader = all.Cluster.Leader
 	}
 	for _, s := range all.Sessions {
 		status.Sessions = append(status.Sessions, SessionStatus{Name: s.Name, State: s.State, Level: string(s.Level), Reason: s.Reason, Advice: s.Advice})
