@@ -53,7 +53,7 @@ var errNotProbed = errors.New("a member has not answered yet")
 
 func (n *Node) ownReport() report {
 	identity := n.identity.Load()
-	r := report{NodeID: n.nodeID, ClusterID: identity.ClusterID, Incarnation: identity.Incarnation, WallUnixMs: time.Now().UnixMilli()}
+	r := report{NodeID: n.nodeID, ClusterID: identity.ClusterID, Incarnation: identity.Incarnation, WallUnixMs: clock.Wall(clock.NowUnixMs()).UnixMilli()}
 	for _, m := range n.settings.Load().Cluster.Members {
 		r.Listed = append(r.Listed, m.NodeID)
 	}
