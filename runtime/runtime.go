@@ -76,7 +76,7 @@ type Runtime struct {
 	reloader reloader
 	// What arrived from steadySinceUnixMs on keeps its age when the clock is set. changing guards it.
 	steadySinceUnixMs int64
-	front    atomic.Pointer[front] // nil on a single node
+	front             atomic.Pointer[front] // nil on a single node
 
 	// life ends when a stop is asked for or a part fails. stopErr is set before done closes.
 	life    context.Context
