@@ -30,7 +30,7 @@ func (r *Runtime) startFront(_ context.Context, cfg *config.Config) error {
 	f := &front{survey: newSurvey(r, peers)}
 	f.survey.noteConfig(cfg)
 	f.relay = relay.New(relay.Options{
-		NodeID: r.nodeID, Member: r.cluster, Dial: dial(clientStreams), Logger: r.logger.Named("broker"),
+		NodeID: r.nodeID, Member: r.cluster, Dial: dial(clientStreams), IsSilent: f.survey.isSilent, Logger: r.logger.Named("broker"),
 		Limits: func() config.Broker { return r.config.Load().Broker },
 		Broker: func() relay.Broker {
 			if s := r.service.Load(); s != nil {

@@ -18,8 +18,9 @@ func (s *survey) withLeadersPlan(ctx context.Context, own api.Plan, file string)
 	} else if leader == "" {
 		return own, api.Errorf(api.Unavailable, "the cluster has no leader, which alone can tell what sessions and routes would do; `holdfast check` needs none")
 	}
-	text, err := []byte(r.configText), error(nil)
+	text := []byte(r.configText)
 	if file != "" || len(text) == 0 {
+		var err error
 		if text, err = os.ReadFile(cmp.Or(file, r.config.Load().Path)); err != nil {
 			return own, err
 		}

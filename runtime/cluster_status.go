@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	// The leader is asked more often, since its level is this member's too.
+	// Followers need the leader's level, and the leader needs to know who is silent. Among followers there is no hurry.
 	leaderPollInterval, peerPollInterval = 200 * time.Millisecond, time.Second
-	peerTimeout                          = 5 * time.Second
+	// silentAfter is shorter than a follower takes to give up the leader, and with it its clients.
+	silentAfter = 400 * time.Millisecond
+	peerTimeout = 5 * time.Second
 )
 
 // survey keeps what the other members last said of themselves, and describes the cluster from it.
@@ -70,7 +72,7 @@ func (s *survey) run(ctx context.Context) {
 			case m.NodeID == s.runtime.nodeID:
 			case !m.Reachable:
 				s.onAway(m.NodeID)
-			case s.startAsking(m.NodeID, m.NodeID == leader):
+			case s.startAsking(m.NodeID, leader == m.NodeID || leader == s.runtime.nodeID):
 				asking.Go(func() { s.ask(ctx, m.NodeID) })
 			}
 		}
@@ -83,7 +85,7 @@ func (s *survey) run(ctx context.Context) {
 }
 
 // startAsking reports whether a question to the member is due.
-func (s *survey) startAsking(nodeID string, leads bool) bool {
+func (s *survey) startAsking(nodeID string, often bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	peer := s.heard[nodeID]
@@ -91,7 +93,7 @@ func (s *survey) startAsking(nodeID string, leads bool) bool {
 		peer = &peerState{}
 		s.heard[nodeID] = peer
 	}
-	if peer.asking || !leads && time.Since(peer.askedAt) < peerPollInterval {
+	if peer.asking || !often && time.Since(peer.askedAt) < peerPollInterval {
 		return false
 	}
 	peer.asking, peer.askedAt = true, time.Now()
@@ -110,6 +112,13 @@ func (s *survey) ask(ctx context.Context, nodeID string) {
 	} else {
 		peer.report.Level = api.LevelLive
 	}
+}
+
+func (s *survey) isSilent(nodeID string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	peer := s.heard[nodeID]
+	return peer != nil && peer.asking && time.Since(peer.askedAt) > silentAfter
 }
 
 // reportOf is the zero report for a member that has never answered.

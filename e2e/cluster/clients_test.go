@@ -177,6 +177,27 @@ func TestWillsWaitForClientsThatLostTheirMember(t *testing.T) {
 	watcher.Publish("other", "the leader's own client was not disturbed")
 }
 
+func TestAClientThatLeavesASilentFollowerHasNoWillPublished(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, 3, "")
+	c.Settings = "election_timeout: 3s" // so that the client is back before its member counts as away
+	leader := c.Start().Leader()
+	follower := c.Others(leader)[0]
+	device := rig.ClientOptions{ID: "device", Adjust: func(connect *paho.Connect) {
+		connect.WillMessage = &paho.WillMessage{Topic: "wills", Payload: []byte("gone"), QoS: 1}
+	}}
+	watcher := rig.Connect(t, leader.Address, rig.ClientOptions{}).Subscribe("wills", 1)
+	rig.Connect(t, follower.Address, device)
+	rig.Connect(t, leader.Address, device).Close()
+	watcher.ExpectPayloads("gone") // an ordinary takeover
+
+	rig.Connect(t, follower.Address, device)
+	follower.Signal(syscall.SIGSTOP)
+	time.Sleep(1500 * time.Millisecond) // as long as a client takes to give up
+	rig.Connect(t, leader.Address, device).Publish("wills", "back")
+	watcher.ExpectPayloads("gone", "back")
+}
+
 func TestAConnectThatWasGivenUpTakesNothingOver(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("this needs Linux's TCP_INFO")

@@ -92,7 +92,7 @@ func (c *conn) close(batch *Batch, cause error) {
 		b.connected--
 		c.sender.stop(batch)
 		s.conn = nil
-		if isOurFault(cause) {
+		if c.wasCutOff() {
 			s.interrupt(batch)
 		} else {
 			s.leave(batch)

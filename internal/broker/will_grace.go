@@ -14,10 +14,13 @@ func (b *Broker) SetWillGrace(grace time.Duration) {
 	b.willGrace = grace
 }
 
-// isOurFault reports whether a connection ended for a reason that says nothing about the client.
-func isOurFault(cause error) bool {
-	kind := closeKindOf(cause)
-	return kind == closedByShutdown || kind == closedLogFailure || errors.Is(cause, listener.ErrRelayLost)
+// wasCutOff reports whether a closing connection ends for a reason that says nothing about the client.
+func (c *conn) wasCutOff() bool {
+	kind := closeKindOf(c.cause)
+	if relayed, ok := c.socket.(listener.Relayed); ok && kind != closedByClient && relayed.MemberIsSilent() {
+		return true // its client can be back, or out of keep-alive, before the member is given up
+	}
+	return kind == closedByShutdown || kind == closedLogFailure || errors.Is(c.cause, listener.ErrRelayLost)
 }
 
 // interrupt is leave for a client that may be well, and on its way to another member

@@ -12,6 +12,8 @@ type Relayed interface {
 	net.Conn
 	// PeerName is what PeerName returned there.
 	PeerName() string
+	// MemberIsSilent reports whether that member has stopped answering. It does not block.
+	MemberIsSilent() bool
 }
 
 // ErrRelayLost ends a Relayed connection whose member has gone. The client itself may be well.

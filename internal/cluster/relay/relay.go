@@ -46,6 +46,8 @@ type Options struct {
 	Dial func(ctx context.Context, nodeID string) (net.Conn, error)
 	// Broker returns this member's broker while it serves, and otherwise nil.
 	Broker func() Broker
+	// IsSilent reports whether a member has stopped answering, sooner than it counts as away. It must not block.
+	IsSilent func(nodeID string) bool
 	// Limits returns the running config's.
 	Limits func() config.Broker
 	Logger hclog.Logger
@@ -129,7 +131,7 @@ func (r *Relay) admit(stream net.Conn) {
 	if _, err := stream.Write([]byte{accepted}); err != nil || !keep() {
 		return
 	}
-	g := &guest{Conn: stream, origin: from}
+	g := &guest{Conn: stream, origin: from, isSilent: r.IsSilent}
 	g.onClose = func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -71,7 +71,8 @@ func readOrigin(stream io.Reader) (o origin, err error) {
 // guest is the leader's end of a stream, which its broker takes for the client's socket.
 type guest struct {
 	net.Conn
-	origin origin
+	origin   origin
+	isSilent func(nodeID string) bool
 	// onClose is called at each Close.
 	onClose func()
 	closed  atomic.Bool
@@ -123,6 +124,7 @@ func (g *guest) Close() error {
 	return nil
 }
 
+func (g *guest) MemberIsSilent() bool { return g.isSilent(g.origin.Member) }
 func (g *guest) PeerName() string     { return g.origin.CertificateName }
 func (g *guest) RemoteAddr() net.Addr { return clientAddress(g.origin.Address) }
 
