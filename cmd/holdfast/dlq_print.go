@@ -2,10 +2,8 @@ package main
 
 import (
 	"cmp"
-	"encoding/hex"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"time"
 
@@ -27,40 +25,18 @@ func printLetters(w io.Writer, letters []api.DeadLetter) error {
 }
 
 func printLetter(w io.Writer, letter api.DeadLetter) error {
-	table := cli.NewTable(w, "ID", letter.ID)
-	row := func(name, value string) {
-		if value != "" {
-			table.Row(name, value)
-		}
+	facts := [][2]string{
+		{"ID", letter.ID}, {"Reason", letter.Reason}, {"Detail", letter.Detail}, {"Parked", letter.ParkedAt.Format(time.RFC3339)},
+		{"Route", letter.Route}, {"From", letter.From}, {"To", letter.To},
 	}
-	row("Reason", letter.Reason)
-	row("Detail", letter.Detail)
-	row("Route", letter.Route)
-	row("From", letter.From)
-	row("To", letter.To)
-	row("Topic", letter.Topic)
 	if letter.DestinationTopic != letter.Topic {
-		row("Rewritten to", letter.DestinationTopic)
+		facts = append(facts, [2]string{"Rewritten to", letter.DestinationTopic})
 	}
-	row("QoS", strconv.Itoa(int(letter.QoS)))
-	row("Retain", strconv.FormatBool(letter.Retain))
-	row("Arrived", letter.ArrivedAt.Format(time.RFC3339))
-	row("Parked", letter.ParkedAt.Format(time.RFC3339))
-	if !letter.ExpiresAt.IsZero() {
-		row("Expires", letter.ExpiresAt.Format(time.RFC3339))
-	}
-	row("Content type", letter.ContentType)
-	row("Response topic", letter.ResponseTopic)
-	row("Correlation data", hex.EncodeToString(letter.CorrelationData))
-	for _, property := range letter.UserProperties {
-		row("User property", property[0]+"="+property[1])
-	}
-	row("Size", cli.Bytes(int64(letter.PayloadBytes)))
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintf(w, "\n%s%s\n", cli.EscapeLines(letter.Payload), strings.TrimSuffix(hex.Dump(letter.PayloadBase64), "\n"))
-	return err
+	return cli.PrintMessage(w, api.Message{
+		Topic: letter.Topic, QoS: letter.QoS, Retain: letter.Retain, ArrivedAt: letter.ArrivedAt, ExpiresAt: letter.ExpiresAt,
+		Payload: letter.Payload, PayloadBase64: letter.PayloadBase64, PayloadBytes: letter.PayloadBytes,
+		ContentType: letter.ContentType, ResponseTopic: letter.ResponseTopic, CorrelationData: letter.CorrelationData, UserProperties: letter.UserProperties,
+	}, facts...)
 }
 
 // printLetterResult returns an error if any letter stays.

@@ -291,3 +291,21 @@ func TestAWaitEndsOnATerminalSession(t *testing.T) {
 	}
 	node.MustRun("status", "--wait", "running")
 }
+
+func TestARedriveNamesTheLettersThatCameBack(t *testing.T) {
+	t.Parallel()
+	cloud := rig.New(t, "broker: {acl_file: acl}")
+	testenv.WriteFile(t, cloud.Path("acl"), "topic site1/cmd/#\n")
+	cloud.Start()
+	node := rig.Start(t, fmt.Sprintf(bridged, cloud.URL(), ""))
+	node.WaitLevel(api.LevelFull)
+	trace := startTrace(t, node, "--topic", "plant/#")
+	node.MustRun("pub", topic, "21")
+	trace.await(api.TraceEvent{Event: api.EventParked, Reason: "refused", Topic: topic})
+	rig.Contains(t, node.MustRun("dlq", "show", "1"), topic, "site1/line1/temp", "refused")
+	// On a slow machine the answer may come after the redrive has stopped waiting for it.
+	node.Await("a redrive that sees its letter come back", func() bool {
+		result := decode[api.LetterResult](t, node.MustRun("dlq", "redrive", "--all", "--json"))
+		return result.ParkedAgain == 1 && result.Reparked[0].ID != "1" && strings.HasPrefix(result.Reparked[0].Error, "refused")
+	})
+}

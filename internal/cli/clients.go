@@ -142,15 +142,19 @@ func PrintRetained(w io.Writer, messages []api.RetainedEntry) error {
 	return table.Flush()
 }
 
-// PrintMessage prints a whole message, with a binary payload as a hex dump.
-func PrintMessage(w io.Writer, m api.Message) error {
+// PrintMessage prints a whole message, with any further facts by name, and a binary payload as a hex dump.
+func PrintMessage(w io.Writer, m api.Message, facts ...[2]string) error {
 	table := NewTable(w, "Topic", m.Topic)
 	row := func(name, value string) {
 		if value != "" {
 			table.Row(name, value)
 		}
 	}
+	for _, fact := range facts {
+		row(fact[0], fact[1])
+	}
 	row("QoS", strconv.Itoa(int(m.QoS)))
+	row("Retain", strconv.FormatBool(m.Retain))
 	row("Arrived", m.ArrivedAt.Format(time.RFC3339))
 	if !m.ExpiresAt.IsZero() {
 		row("Expires", m.ExpiresAt.Format(time.RFC3339))
