@@ -214,7 +214,9 @@ func (s *sender) exchangeTaken(f *flight, outcome Outcome) {
 		s.keepRetained(f.entryRef)
 	}
 	if outcome == Received {
-		s.changePeer(func(p *peerRecord) { p.HasQoS2 = true })
+		if !s.peer.HasQoS2 {
+			s.changePeer(func(p *peerRecord) { p.HasQoS2 = true })
+		}
 		s.setExchange(lane, x, exchangeReleased, false)
 		s.releases = append(s.releases, flight{entryRef: f.entryRef, exchange: x})
 		return

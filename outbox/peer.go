@@ -182,7 +182,12 @@ func (s *sender) chooseQoS() {
 
 // noteQoS2Unanswered is called when the broker stalls or hangs up. It reports whether QoS 2 is now taken to be the cause.
 func (s *sender) noteQoS2Unanswered() bool {
-	if !s.useQoS2 || s.peer.HasQoS2 || !slices.ContainsFunc(s.flights, func(f flight) bool { return !f.answered && (f.exchange != nil || f.step == stepSweep) }) {
+	// A broker that can announce its limits is believed.
+	if !s.useQoS2 || s.peer.HasQoS2 || s.mqtt.AnnouncesWindow() {
+		return false
+	}
+	sweepIsStuck := s.sweep.unconfirmed > 0 && s.sweep.next <= sweepWindow
+	if !sweepIsStuck && !slices.ContainsFunc(s.flights, func(f flight) bool { return !f.answered && f.exchange != nil }) {
 		return false
 	}
 	if s.qos2Support.unanswered++; s.qos2Support.unanswered < unansweredToFallBack {

@@ -121,7 +121,8 @@ func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
 			continue
 		}
 		s.pacer.spend()
-		err := s.send(&sending{flight: flight{entryRef: entryRef{lane: lane}}, tag: next.tag, message: next.message})
+		s.offered = sending{flight: flight{entryRef: entryRef{lane: lane}}, tag: next.tag, message: next.message}
+		err := s.send(&s.offered)
 		if err == nil {
 			sent++
 			continue

@@ -65,6 +65,7 @@ type sender struct {
 	entries    []durability.Entry
 	qos0       []qos0Message
 	accepted   []entryRef
+	offered    sending
 	outgoing   router.Message
 	properties router.Properties
 }
@@ -171,7 +172,7 @@ func (s *sender) round() (busy bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	busy = busy || s.unflushed
+	busy, s.offered = busy || s.unflushed, sending{}
 	if err := s.flush(s.windowFull || s.probeWindow > 0 || s.sweep.unconfirmed > 0); err != nil {
 		return false, err
 	}

@@ -205,7 +205,8 @@ func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *r
 	if err != nil {
 		return err
 	}
-	out := sending{flight: flight{entryRef: entryRef{lane, entry.Index}}, tag: entry.Tag, message: entry.Message, qos: 1}
+	out := &s.offered
+	*out = sending{flight: flight{entryRef: entryRef{lane, entry.Index}}, tag: entry.Tag, message: entry.Message, qos: 1}
 	if route.ExactlyOnce {
 		progress.stages, out.exchange = true, lane.exchangeAt(entry.Index)
 	}
@@ -216,12 +217,12 @@ func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *r
 		// The log does not expire an entry that has begun. Its time may be up all the same.
 		s.discard(lane, entry)
 		return nil
-	case progress.split != nil && !s.placeInSplit(&out, place, route.ExactlyOnce):
+	case progress.split != nil && !s.placeInSplit(out, place, route.ExactlyOnce):
 		return nil
 	}
 	out.backfill = out.backfill || progress.split == nil && entry.Index < progress.backlogEnd
 	if route.ExactlyOnce {
-		if err := s.beginExchange(&out, room); err != nil {
+		if err := s.beginExchange(out, room); err != nil {
 			return err
 		}
 	}
@@ -229,9 +230,9 @@ func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *r
 	s.window.spend(entry.Message.Size()+s.overheadBytes, now)
 	progress.inFlight++
 	if !progress.stages {
-		return s.publish(&out)
+		return s.publish(out)
 	}
-	s.staged = append(s.staged, out)
+	s.staged = append(s.staged, *out)
 	s.stagedBytes += entry.Message.Size() + s.overheadBytes
 	return nil
 }
