@@ -50,7 +50,7 @@ func (p *plan) outcomes() iter.Seq[outcome] {
 		for _, r := range p.forms[i].deferred {
 			all = append(all, outcome{
 				route: r.Route, kind: api.EventRouted, message: m, topic: r.Rewrite(m.Topic), qos: 1,
-				detail: "the link is down or behind, so only the topic's latest retained value is kept for it",
+				detail: "while the link is down or behind, only the topic's latest retained value is kept for it",
 			})
 		}
 		for _, r := range p.forms[i].unlogged {
