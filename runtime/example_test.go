@@ -79,7 +79,7 @@ func ExampleOptions_registerer() {
 
 	registry := prometheus.NewRegistry()
 	node := mustStart(runtime.Options{Config: config, Registerer: registry, LogOutput: io.Discard})
-	defer node.Stop()
+	defer func() { _ = node.Stop() }()
 	families, _ := registry.Gather()
 	for _, family := range families {
 		if family.GetName() == "holdfast_readiness_level" {
@@ -97,7 +97,7 @@ func ExampleRuntime_Publish() {
 sessions: [{name: cloud, url: "mqtt://127.0.0.1:1", client_id: site-1}]
 routes: [{name: telemetry, from: local, filter: "sensors/#", to: cloud}]
 `})
-	defer node.Stop()
+	defer func() { _ = node.Stop() }()
 
 	err := node.Publish(context.Background(), router.Message{Topic: "sensors/boiler", Payload: []byte("81.5")})
 	fmt.Println("error:", err)
@@ -112,7 +112,7 @@ func ExampleRuntime_Subscribe() {
 	config, remove := exampleConfig()
 	defer remove()
 	node := mustStart(runtime.Options{Config: config, LogOutput: io.Discard})
-	defer node.Stop()
+	defer func() { _ = node.Stop() }()
 
 	ctx, done := context.WithCancel(context.Background())
 	defer done()
@@ -136,7 +136,7 @@ func ExampleRuntime_Status() {
 	config, remove := exampleConfig()
 	defer remove()
 	node := mustStart(runtime.Options{Config: config + "node_id: site-1", LogOutput: io.Discard})
-	defer node.Stop()
+	defer func() { _ = node.Stop() }()
 
 	status := node.Status()
 	fmt.Println(status.NodeID, status.Level, status.DeadLetters)
