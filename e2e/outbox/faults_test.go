@@ -91,16 +91,16 @@ func TestUpstreamAnswersPingsButWithholdsPUBACK(t *testing.T) {
 	cloud := testenv.StartMosquitto(t)
 	var healed atomic.Bool
 	var connects, pings atomic.Int64
-	url := startMeddler(t, cloud.Address, func(kind mqtt.Type, _ bool, _ []byte) verdict {
+	url := rig.StartMeddler(t, cloud.Address, func(kind mqtt.Type, _ bool, _ []byte) rig.Verdict {
 		switch {
 		case kind == mqtt.CONNECT:
 			connects.Add(1)
 		case kind == mqtt.PINGRESP:
 			pings.Add(1)
 		case kind == mqtt.PUBACK && !healed.Load():
-			return swallow
+			return rig.Swallow
 		}
-		return forward
+		return rig.Forward
 	})
 	node := startFull(t, uplink(url, ", keepalive: 1s, publish_timeout: 1500ms", ""))
 	publishNumbers(t, node.Address, "up/n", 10)
@@ -120,12 +120,12 @@ func TestUpstreamHangsUpAtEachUNSUBSCRIBE(t *testing.T) {
 	t.Parallel()
 	cloud := testenv.StartMosquitto(t)
 	var hangUps atomic.Int64
-	url := startMeddler(t, cloud.Address, func(kind mqtt.Type, _ bool, _ []byte) verdict {
+	url := rig.StartMeddler(t, cloud.Address, func(kind mqtt.Type, _ bool, _ []byte) rig.Verdict {
 		if kind == mqtt.UNSUBSCRIBE {
 			hangUps.Add(1)
-			return hangUp
+			return rig.HangUp
 		}
-		return forward
+		return rig.Forward
 	})
 	config := uplink(url, ", unmatched_grace: 100ms", "")
 	node := startFull(t, config+route("down", "cloud", "down/#", "local", ""))
@@ -146,9 +146,9 @@ func TestFlappingLinkMultipliesNoRetainedMessage(t *testing.T) {
 	cloud := testenv.StartMosquitto(t)
 	link := rig.StartProxy(t, cloud.Address)
 	var acknowledged atomic.Bool
-	url := startMeddler(t, link.Address, func(kind mqtt.Type, fromHoldfast bool, _ []byte) verdict {
+	url := rig.StartMeddler(t, link.Address, func(kind mqtt.Type, fromHoldfast bool, _ []byte) rig.Verdict {
 		acknowledged.CompareAndSwap(false, kind == mqtt.PUBACK && fromHoldfast)
-		return forward
+		return rig.Forward
 	})
 	node := startFull(t, uplink(url, ", state_topic: edge/state", "")+route("down", "cloud", "down/#", "local", ""))
 	here, there := subscriber(t, node.Address, "down/#"), subscriber(t, cloud.Address, "up/#")
@@ -195,11 +195,11 @@ func TestTokenAndCertificateAreRotatedUnderLoad(t *testing.T) {
 	cloud := testenv.StartMosquitto(t, "listener "+testenv.Port(secure)+" 127.0.0.1", "cafile "+authority.File,
 		"certfile "+server.CertFile, "keyfile "+server.KeyFile, "require_certificate true", "use_identity_as_username true")
 	var token atomic.Value
-	plain := startMeddler(t, cloud.Address, func(kind mqtt.Type, _ bool, packet []byte) verdict {
+	plain := rig.StartMeddler(t, cloud.Address, func(kind mqtt.Type, _ bool, packet []byte) rig.Verdict {
 		if kind == mqtt.CONNECT {
 			token.Store(string(packet))
 		}
-		return forward
+		return rig.Forward
 	})
 	tlsKeys := fmt.Sprintf(", tls: {ca_file: %q, cert_file: %q, key_file: %q}", authority.File, identity.CertFile, identity.KeyFile)
 	node := rig.New(t, "sessions:\n"+session("token", plain, ", username: edge, password_file: token.txt")+session("tls", "mqtts://"+secure, tlsKeys)+
@@ -250,14 +250,14 @@ func TestDrainFillsTheWindowAndLocalClientsDoNotNotice(t *testing.T) {
 	far := rig.StartProxy(t, cloud.Address)
 	far.SetDelay(100 * time.Millisecond)
 	var inFlight, most atomic.Int64
-	url := startMeddler(t, far.Address, func(kind mqtt.Type, _ bool, _ []byte) verdict {
+	url := rig.StartMeddler(t, far.Address, func(kind mqtt.Type, _ bool, _ []byte) rig.Verdict {
 		switch kind {
 		case mqtt.PUBLISH:
 			most.Store(max(most.Load(), inFlight.Add(1)))
 		case mqtt.PUBACK:
 			inFlight.Add(-1)
 		}
-		return forward
+		return rig.Forward
 	})
 	node := startFull(t, uplink(url, "", "")+route("alarms", "local", "alarm", "cloud", ""))
 	arrived, alarms := startCounter(t, cloud.Address, "up/#"), subscriber(t, cloud.Address, "alarm")

@@ -57,11 +57,11 @@ func TestDeadLetterRunbook(t *testing.T) {
 func TestMessageThatDropsTheConnectionIsParked(t *testing.T) {
 	t.Parallel()
 	cloud := testenv.StartMosquitto(t)
-	url := startMeddler(t, cloud.Address, func(_ mqtt.Type, _ bool, packet []byte) verdict {
+	url := rig.StartMeddler(t, cloud.Address, func(_ mqtt.Type, _ bool, packet []byte) rig.Verdict {
 		if bytes.Contains(packet, []byte("poison")) {
-			return hangUp
+			return rig.HangUp
 		}
-		return forward
+		return rig.Forward
 	})
 	node := startFull(t, uplink(url, "", ""))
 	arrived := startCounter(t, cloud.Address, "up/#")
