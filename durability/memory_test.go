@@ -140,7 +140,7 @@ func TestACheckpointHasEachQueueAsItWasAtTheCut(t *testing.T) {
 	}
 }
 
-func TestALargeMessageIsCachedWithoutACopyThatCanChange(t *testing.T) {
+func TestALargeMessageIsKeptWithoutACopyThatCanChange(t *testing.T) {
 	for _, codec := range []Codec{CodecBinary, CodecJSON} {
 		l := openLog(t, Options{Dir: t.TempDir(), Codec: codec})
 		tx := l.Begin()
@@ -156,6 +156,16 @@ func TestALargeMessageIsCachedWithoutACopyThatCanChange(t *testing.T) {
 			if string(e.Message.Payload) != payloads[i] || e.Message.Topic != message("").Topic || l.cache.get(uint64(i+1)) == nil {
 				t.Errorf("%s: message %d is not cached as it was", codec, i)
 			}
+		}
+		tx = l.Begin()
+		l.cache = tailCache{}
+		tx.Commit()
+		var fromDisk []Entry
+		for i := range payloads {
+			fromDisk = append(fromDisk, must(to[0].Queue.Peek(ReadOptions{From: uint64(i + 1), MaxCount: 1}, nil))...)
+		}
+		for i, payload := range payloads {
+			equal(t, "read back whole", string(fromDisk[i].Message.Payload) == payload, true)
 		}
 	}
 }

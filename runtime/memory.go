@@ -89,20 +89,28 @@ func (r *Runtime) limitHeap(ctx context.Context) {
 	defer debug.SetMemoryLimit(math.MaxInt64)
 	const restOfProcessBytes = 16 << 20
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	var recent [3]int64 // so that a burst, which is soon garbage, raises nothing
+	var recent [10]int64 // so that packets in transit, which are soon garbage, raise nothing
 	var cfg *config.Config
 	var budget, applied int64
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
-	for n := 0; ; n++ {
+	for n, starting := 0, true; ; n++ {
 		if current := r.config.Load(); current != cfg {
-			cfg, budget = current, current.MemoryLimit()
+			cfg, budget = current, min(current.MemoryLimit(), memory.Unlimited)
 		}
 		metrics.Read(samples)
-		recent[n%len(recent)] = int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
-		limit := int64(math.MaxInt64)
-		if budget != 0 {
-			limit = min(max(budget, slices.Min(recent[:])), memory.Unlimited)/4*5 + restOfProcessBytes
+		live := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+		for i := range recent {
+			if starting || i == n%len(recent) { // what a start loads is there to stay
+				recent[i] = live
+			}
+		}
+		starting = r.phase() == api.PhaseStarting
+		limit := budget/4*5 + restOfProcessBytes
+		if lasting := slices.Min(recent[:]); budget == 0 {
+			limit = math.MaxInt64
+		} else if lasting > budget+budget/8+restOfProcessBytes/2 {
+			limit = lasting/4*5 + restOfProcessBytes
 		}
 		if limit != applied { // setting it stops the world
 			debug.SetMemoryLimit(limit)

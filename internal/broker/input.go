@@ -69,17 +69,17 @@ func (in *input) Reserve(frame mqtt.Frame) error {
 	granted := make(chan struct{})
 	in.reservation = &reservation{use: memory.Input, bytes: cost, onGrant: func() { close(granted) }}
 	in.awaitedBytes, in.countedBytes = frame.Size, 0
-	if b.reservations.request(in.reservation) {
-		return nil
+	if !b.reservations.request(in.reservation) {
+		b.watchStalls()
+		select {
+		case <-granted:
+		case <-c.closed:
+			return net.ErrClosed
+		}
 	}
-	b.watchStalls()
-	select {
-	case <-granted:
-		c.reader.renewDeadline() // the silence was ours
-		return nil
-	case <-c.closed:
-		return net.ErrClosed
-	}
+	b.memory.AwaitCollection(cost)
+	c.reader.renewDeadline() // any silence was ours
+	return nil
 }
 
 // Arrived hears how much there is of the packet that has the reservation.

@@ -185,6 +185,9 @@ func (w *writer) take(options durability.ReadOptions) {
 	c, b := w.conn, w.conn.broker
 	b.memory.Add(memory.Output, int64(options.MaxBytes)) // so that a crowd of writers sees what the others are reading
 	b.mu.Unlock()
+	if !c.session.queue.InMemory() {
+		b.memory.AwaitCollection(int64(options.MaxEntryBytes))
+	}
 	options.NowUnixMs = clock.NowUnixMs()
 	var entries []durability.Entry
 	if options.MaxBytes == chunkBytes {

@@ -8,6 +8,8 @@ import (
 	"io"
 	"math"
 	"sync"
+
+	"holdfast/router"
 )
 
 const windowBytes = 64 << 10
@@ -64,6 +66,16 @@ func (s *Scanner) Close() error {
 		s.pooled, s.window, s.content, s.size = nil, nil, nil, 0
 	}
 	return s.err
+}
+
+// TakeBody returns the body of the message that was just decoded, in memory of its own.
+// A large one has been read into such memory, so it is not copied.
+func (s *Scanner) TakeBody(m *router.Message) []byte {
+	if s.codec != Binary || m.Size() <= max(windowBytes, cap(s.window)/2) {
+		return AppendBody(make([]byte, 0, m.Size()+BodyOverheadBytes), m)
+	}
+	s.window = nil
+	return LastBody(s.content, m)
 }
 
 // Next moves to the next frame, and reports whether there is one.

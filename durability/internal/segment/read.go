@@ -38,7 +38,10 @@ func (s *Store) Read(wants []Want) error {
 		bytes += int(want.Size) + record.BodyOverheadBytes
 	}
 	// The bodies get memory of their own, so that a few small ones pin no read buffer.
-	arena := make([]byte, 0, bytes)
+	var arena []byte
+	if len(wants) > 1 {
+		arena = make([]byte, 0, bytes)
+	}
 	for len(wants) > 0 {
 		segment, file, beforeSeq, err := s.open(wants[0].Seq)
 		count := sort.Search(len(wants), func(i int) bool { return wants[i].Seq >= beforeSeq })
@@ -94,9 +97,13 @@ func (s *Store) readFrom(segment *Segment, file vfs.File, wants []Want, arena []
 		}
 		for len(wants) > 0 && wants[0].Seq <= seq {
 			if wants[0].Seq == seq && scan.Decode(&r) == nil {
-				start := len(arena)
-				arena = record.AppendBody(arena, &r.Message)
-				wants[0].Body = arena[start:len(arena):len(arena)]
+				if len(wants) == 1 && arena == nil {
+					wants[0].Body = scan.TakeBody(&r.Message)
+				} else {
+					start := len(arena)
+					arena = record.AppendBody(arena, &r.Message)
+					wants[0].Body = arena[start:len(arena):len(arena)]
+				}
 			}
 			wants = wants[1:]
 		}
