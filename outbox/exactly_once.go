@@ -106,13 +106,18 @@ func (s *sender) resumeExchanges() {
 	}
 }
 
+// lacksPacketID also holds once an exchange has been abandoned since the room was measured.
+func (s *sender) lacksPacketID(room *room) bool {
+	return room.qos2 <= 0 || s.useQoS2 && !s.peer.Swept
+}
+
 // beginExchange readies an entry's exchange for a PUBLISH, or returns errNoRoom.
 func (s *sender) beginExchange(out *sending, room *room) error {
 	x, state := out.exchange, exchangeDoubted
 	if s.useQoS2 {
 		state, out.qos, out.dup = exchangePublished, 2, x != nil && x.state == exchangePublished
 		if s.sweep.wanted = true; !out.dup {
-			if room.qos2 <= 0 {
+			if s.lacksPacketID(room) {
 				s.windowFull = true
 				return errNoRoom
 			}
@@ -140,7 +145,7 @@ func (s *sender) resendExchanges(lane *Lane, room room, now time.Time) (got turn
 			return got, true, nil
 		}
 		// One that cannot have an ID yet is passed over, since those behind it may hold the IDs that it waits for.
-		if !x.holdsID() && (room.fresh <= 0 || room.qos2 <= 0) {
+		if !x.holdsID() && (room.fresh <= 0 || s.lacksPacketID(&room)) {
 			s.windowFull, s.sweep.wanted, waiting = true, true, true
 			continue
 		}

@@ -71,6 +71,7 @@ func TestExactlyOnceThroughPowerCuts(t *testing.T) {
 				}
 				if time.Sleep(time.Duration(random.IntN(9000)) * time.Microsecond); random.IntN(8) == 0 {
 					w.cut()
+					b.failingWrite = random.IntN(12)
 					w = f.connect(b)
 				}
 			}
@@ -78,6 +79,7 @@ func TestExactlyOnceThroughPowerCuts(t *testing.T) {
 			f.expectFate(InDoubt, 0)
 		}
 		f := start()
+		b.failingWrite = 0
 		f.drain(b, time.Hour)
 		copies, last := map[string]int{}, map[string]int{}
 		for _, got := range b.arrivals() {
@@ -99,6 +101,72 @@ func TestExactlyOnceThroughPowerCuts(t *testing.T) {
 		if f.Len() > 0 || len(b.held) > 0 {
 			t.Fatalf("%d are queued, and the broker holds %d", f.Len(), len(b.held))
 		}
+	})
+}
+
+func TestARoundThatTheLinkCutsShortLeavesTheLogInStep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, b := newDisk(0), &broker{t: t, window: 9, failingWrite: 1}
+		f := onDisk(t, disk)
+		f.queueOnce("once")
+		f.queue("plain", "plain")
+		f.connect(b).cut()
+		b.judge = func(_ *wire, m *router.Message) verdict { return verdict{ignore: m.Topic == ""} }
+		w := f.connect(b)
+		clear(b.held) // the PUBREL has arrived, and only its PUBCOMP is lost
+		f.crash(disk, w, false)
+		f, b.judge = onDisk(t, disk), nil
+		f.drain(b, time.Minute)
+		expect(t, "delivered", slices.DeleteFunc(b.payloads(), func(p string) bool { return p == "plain" }), []string{"once"})
+	})
+}
+
+func TestAMessageFromAfterExactlyOnceWasTurnedOffKeepsItsPlace(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.add(once("r"), router.Message{Topic: "t", Payload: []byte("CLOSED"), QoS: 1, Retain: true})
+		f.add(router.Route{Name: "r"}, router.Message{Topic: "t", Payload: []byte("OPEN"), QoS: 1, Retain: true})
+		b := &broker{t: t, window: 9, oneWay: time.Millisecond, onRelease: true}
+		f.drain(b, time.Minute)
+		expect(t, "delivered", b.payloads(), []string{"CLOSED", "OPEN"})
+	})
+}
+
+func TestAbandonedMessagesLeaveNothingBehind(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.queueOnce("a", "b")
+		b, heal := withholding(t)
+		f.connect(b).cut()
+		if _, err := f.Abandon(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		f.expectLetters("abandoned:a", "abandoned:b")
+		f.expectFate(InDoubt, 2)
+		tx := f.log.Begin()
+		f.Prune(tx, func(*Lane) bool { return false })
+		if tx.Commit(); len(f.Lanes()) > 0 {
+			t.Fatal("the lane stays")
+		}
+		heal()
+		f.queueOnce("c")
+		f.drain(b, time.Minute)
+		expect(t, "delivered", b.payloads(), []string{"a", "b", "c"})
+	})
+}
+
+func TestThePacketIDOfAVanishedEntrySwallowsNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.queueOnce("vanishes", "refused")
+		b := &broker{t: t, window: 9, judge: func(_ *wire, m *router.Message) verdict {
+			return map[string]verdict{"vanishes": {ignore: true}, "refused": {outcome: Retry}}[string(m.Payload)]
+		}}
+		f.connect(b).cut()
+		b.judge, b.held[FirstQoS2PacketID] = nil, router.Message{}
+		lane := f.lane("r")
+		tx := f.log.Begin()
+		tx.Remove(lane.queue, 1) // as salvage may
+		tx.Commit()
+		f.drain(b, time.Minute)
+		expect(t, "delivered", b.payloads(), []string{"refused"})
 	})
 }
 

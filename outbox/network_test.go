@@ -28,6 +28,8 @@ type broker struct {
 	onRelease bool
 	// judge, if set, sees each PUBLISH and PUBREL first; the latter has no topic.
 	judge func(w *wire, m *router.Message) verdict
+	// failingWrite, unless 0, counts down to the write that finds its connection ended. Set it between connections.
+	failingWrite int
 
 	mu         sync.Mutex
 	hasSession bool
@@ -164,6 +166,9 @@ func (w *wire) carry(packets <-chan timed) {
 }
 
 func (w *wire) write(bytes int, arrive func()) error {
+	if w.failingWrite--; w.failingWrite == 0 {
+		w.cancel()
+	}
 	w.buffer, w.sizes = append(w.buffer, arrive), append(w.sizes, bytes)
 	return w.ctx.Err()
 }

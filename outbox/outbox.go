@@ -214,7 +214,7 @@ func (o *Outbox) Expire(now time.Time) error {
 }
 
 // Abandon turns every queued message into a dead letter, and returns how many
-// it moved. It is safe to interrupt and to repeat.
+// it moved. It is safe to interrupt and to repeat. Serve must not be running.
 func (o *Outbox) Abandon(ctx context.Context) (moved int, err error) {
 	for _, lane := range o.Lanes() {
 		tx := o.options.Log.Begin()
@@ -225,6 +225,7 @@ func (o *Outbox) Abandon(ctx context.Context) (moved int, err error) {
 			if err != nil {
 				return moved, err
 			} else if len(entries) == 0 {
+				lane.closeExchanges()
 				break
 			}
 			parked, err := lane.park(entries, Refusal{Reason: ReasonAbandoned, Detail: "its session was retired"})

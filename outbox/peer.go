@@ -128,6 +128,29 @@ func (o *Outbox) forgetPacketIDs(record peerRecord, state exchangeState) (forgot
 	return forgotten, tx.Commit()
 }
 
+// closeExchanges is for a lane whose entries have all been abandoned. The broker may have those that had begun.
+func (l *Lane) closeExchanges() {
+	o, inDoubt := l.outbox, 0
+	if !l.hasExchanges() {
+		return
+	}
+	o.serving.Lock()
+	defer o.serving.Unlock()
+	tx := o.options.Log.Begin()
+	defer tx.Commit()
+	record := o.peer
+	for _, x := range l.exchanges {
+		if x.state != exchangeReturned {
+			inDoubt++
+		}
+		record.Swept = record.Swept && !x.holdsID()
+		x.state, x.packetID = exchangeClosed, 0
+	}
+	o.setPeer(tx, record)
+	l.saveExchanges(tx)
+	o.options.Observe(l.route, InDoubt, inDoubt)
+}
+
 // Connected tells the outbox which MQTT session, named by broker and client ID, a new
 // connection has, and whether the broker still had it. Call it at once for every
 // connection, served or not, and with an empty name before asking for a clean start.

@@ -83,6 +83,7 @@ func (o *Outbox) Serve(ctx context.Context, link Link) error {
 	o.setLinkUp(true)
 	o.requeueOwed(true)
 	err := s.run(ctx)
+	s.removeAccepted() // a round may have ended halfway, and the next sender knows nothing of its changes
 	for _, lane := range o.Lanes() {
 		lane.setTrimmable(0, 0)
 		lane.findLowestIndex()

@@ -69,7 +69,7 @@ const (
 	outOfTurn       // as a current value, a witness or an open exchange
 )
 
-// errNoRoom means that an entry has to wait for a packet ID.
+// errNoRoom means that an entry has to wait for a packet ID, or for those before it to be released.
 var errNoRoom = errors.New("no room in the window")
 
 func (s *sender) takeTurn(lane *Lane, room room, now time.Time) (turnResult, error) {
@@ -161,7 +161,9 @@ func (s *sender) sendRange(lane *Lane, next *uint64, read durability.ReadOptions
 	}
 	for i := range s.entries {
 		if err := s.offer(lane, &s.entries[i], place, &room, now); errors.Is(err, errNoRoom) {
-			*next = s.entries[i].Index
+			if *next = s.entries[i].Index; i == 0 {
+				return noProgress, nil
+			}
 			break
 		} else if err != nil {
 			return noProgress, err
@@ -213,6 +215,9 @@ func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *r
 	switch {
 	case out.exchange != nil && !out.exchange.isUnsent():
 		return nil
+	case !route.ExactlyOnce && place == inOrder && lane.hasUnreleased():
+		s.windowFull = true // a broker may pass a QoS 2 message on only when it is released
+		return errNoRoom
 	case out.exchange == nil && entry.Resent && lane.expired(&entry.Message, now):
 		// The log does not expire an entry that has begun. Its time may be up all the same.
 		s.discard(lane, entry)
