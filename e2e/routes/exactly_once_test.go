@@ -81,6 +81,21 @@ func TestALostSessionIsNamedAndItsPacketIDsSwallowNothing(t *testing.T) {
 	s.expectAtLeastOnce("lost our session", 2)
 }
 
+func TestASessionThatIsLostUnnoticedSwallowsNothing(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, downOnce)
+	s.withholdAcks("down/a=tick", "down/a=tick")
+	s.cutLink()
+	s.cloud.Kill()
+	s.cloud.Start()
+	// This connection stands for one of the node's whose CONNACK never arrived.
+	rig.Connect(t, s.cloud.Address, rig.ClientOptions{ID: "edge", Persistent: true}).Close()
+	s.restoreLink()
+	send(t, s.cloud.Address, 2, false, "down/a=tick", "down/a=tick")
+	s.expectLetters(4)
+	rig.Contains(t, s.MustRun("status"), "2 messages are in doubt")
+}
+
 func TestAfterARestoreOldPacketIDsSwallowNothing(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, downOnce)

@@ -22,8 +22,8 @@ type Inbound struct {
 	Park string
 	// Unmatched parks a copy under the budget for unmatched deliveries.
 	Unmatched bool
-	// Resent is the DUP flag.
-	Resent bool
+	// Resent is the DUP flag. AfterSuback means that the connection had subscribed before it came.
+	Resent, AfterSuback bool
 	// PacketID is set at QoS 2. Partial means that the next Inbound is the same delivery.
 	PacketID uint16
 	Partial  bool
@@ -101,7 +101,7 @@ func (d *Dispatcher) Deliver(session string, batch []Inbound) (receipt Receipt, 
 }
 
 func (d *Dispatcher) deliverOne(b *broker.Batch, source *Source, in *Inbound, nowUnixMs int64, receipt *Receipt) error {
-	if in.PacketID != 0 && source.received.isRepeat(in) {
+	if in.PacketID != 0 && source.isRepeat(b.Tx(), in) {
 		receipt.MustSync = true
 		for _, r := range d.resolve(b.Tx(), in.Routes) {
 			if r.lane != nil {

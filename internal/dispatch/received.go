@@ -30,7 +30,8 @@ type receivedIDs struct {
 	byID map[uint16]received
 	// used is set once there has been an ID, whose deletion may not be synced yet.
 	used bool
-	// resuming is set until the connection's first new message. Resends come before that [MQTT-4.6.0-1].
+	// resuming is set until the connection's first new message or SUBACK. Resends come before
+	// those [MQTT-4.6.0-1], and a session that was lost unnoticed has no filter until then.
 	resuming bool
 }
 
@@ -67,10 +68,14 @@ func (r *receivedIDs) add(packetID uint16, delivery received) {
 }
 
 // isRepeat reports whether a QoS 2 delivery has been here before. Not every broker sets DUP on a resend.
-func (r *receivedIDs) isRepeat(in *Inbound) bool {
+func (s *Source) isRepeat(tx *durability.Tx, in *Inbound) bool {
+	r := &s.received
 	earlier, known := r.byID[in.PacketID]
-	repeat := known && (in.Resent || r.resuming) && earlier.checksum == checksum(&in.Message)
+	repeat := known && (in.Resent || r.resuming && !in.AfterSuback) && earlier.checksum == checksum(&in.Message)
 	r.resuming = r.resuming && (repeat || in.Resent)
+	if known && !repeat {
+		s.abandon(tx, in.PacketID)
+	}
 	return repeat
 }
 
@@ -112,11 +117,15 @@ func (s *Source) release(tx *durability.Tx, packetID uint16) {
 	}
 }
 
-// abandonReceived drops the IDs of deliveries that the upstream no longer knows as ours, and may use again.
+// abandon drops the ID of a delivery that the upstream no longer knows as ours, and may use again.
+func (s *Source) abandon(tx *durability.Tx, packetID uint16) {
+	s.dispatcher.counts.of(s.received.byID[packetID].route).inDoubt.Add(1)
+	s.release(tx, packetID)
+}
+
 func (s *Source) abandonReceived(tx *durability.Tx) {
-	for packetID, delivery := range s.received.byID {
-		s.dispatcher.counts.of(delivery.route).inDoubt.Add(1)
-		s.release(tx, packetID)
+	for packetID := range s.received.byID {
+		s.abandon(tx, packetID)
 	}
 }
 

@@ -184,7 +184,7 @@ func (in *intake) classifyBatch(batch []link.Delivery) (held *classify.Replay) {
 			routes = in.withoutRepeats(d, routes)
 		}
 		delivery := dispatch.Inbound{
-			Message: d.Message, Resent: d.Dup, PacketID: d.Ack.QoS2PacketID(), Fetched: fetching && d.Message.Retain,
+			Message: d.Message, Resent: d.Dup, AfterSuback: d.AfterSuback, PacketID: d.Ack.QoS2PacketID(), Fetched: fetching && d.Message.Retain,
 			MayWait: d.Message.QoS == 0 && !in.discarding && storesQoS0(routes, d.Message.Topic),
 		}
 		alreadyParked, routed := i == 0 && d.Message.QoS > 0 && in.waiting.headParked, len(routes) > 0 || verdict.Unmatched

@@ -23,6 +23,8 @@ type inbound struct {
 	// unreleased holds the QoS 2 packet IDs that await PUBREL: true once PUBREC is queued.
 	// It ends with the connection, so a delivery whose PUBREC was lost comes again.
 	unreleased map[uint16]bool
+	// subscribed is set by the first SUBACK.
+	subscribed bool
 }
 
 // Ack queues a PUBACK or PUBREC for each delivery, and never blocks. The

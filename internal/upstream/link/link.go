@@ -110,6 +110,8 @@ type Delivery struct {
 	// Ack is the zero value at QoS 0.
 	Ack Ack
 	Dup bool
+	// AfterSuback means that a SUBSCRIBE of this connection had been answered before it came.
+	AfterSuback bool
 	// Oversize means that the packet, which is whole, exceeds Options.MaxReceiveBytes.
 	Oversize bool
 	// Malformed means that the topic is not a valid one, or that some properties were unreadable and are left out.

@@ -109,7 +109,7 @@ func (c *Conn) onPublish(frame mqtt.Frame, b *batch) error {
 	b.ids = append(b.ids, p.SubscriptionIDs...)
 	b.deliveries = append(b.deliveries, Delivery{
 		Message: p.Message(b.nowUnixMs), SubscriptionIDs: slices.Clip(b.ids[first:]), Ack: c.nextAck(p), Dup: p.Dup,
-		Oversize: c.options.MaxReceiveBytes > 0 && size > c.options.MaxReceiveBytes, Malformed: malformed,
+		Oversize: c.options.MaxReceiveBytes > 0 && size > c.options.MaxReceiveBytes, Malformed: malformed, AfterSuback: c.inbound.subscribed,
 	})
 	return nil
 }

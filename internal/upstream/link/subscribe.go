@@ -51,6 +51,7 @@ func (c *Conn) onSuback(frame mqtt.Frame) error {
 		return err
 	}
 	if x, ours := c.exchanges.complete(packetID, frame.Type); ours {
+		c.inbound.subscribed = c.inbound.subscribed || frame.Type == mqtt.SUBACK
 		x.onAnswer(&answer{reason: reason})
 	}
 	return nil
