@@ -181,5 +181,5 @@ func (b *Broker) loseOverflow(s *session, m *router.Message, size int) {
 }
 
 func (s *session) fitsBudget(bytes int) bool {
-	return s.queue.FitsMemory(bytes) && !(s.queue.InMemory() && s.isCutBack(int64(bytes)))
+	return s.queue.FitsMemory(bytes) && (!s.queue.InMemory() || !s.isCutBack(int64(bytes)))
 }

@@ -89,6 +89,8 @@ func (s *session) purgeWaiting(batch *Batch, end uint64) (discarded int) {
 		discarded++
 		batch.YieldIfDue()
 	}
+	// Retained values that are still owed were never queued, so they are not counted. At QoS 2 a begun exchange finishes from the window.
+	s.dropFeeds(batch, func(f *retainedFeed) bool { return f.from < end })
 	// The entries from end on came later. They wait behind all the others.
 	for !s.ended && s.queue.Waiting() > int(s.queue.NextIndex()-end) && batch.tx.DropOldest(s.queue) {
 		discarded++

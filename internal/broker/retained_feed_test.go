@@ -111,6 +111,19 @@ func TestManyRetainedValues(t *testing.T) {
 			publisher.count(2, 2)
 			r.connect("s", persistent).expectOnly("1", "2")
 		}},
+		{"purge", "ends them, and later messages go on", func(r *rig) {
+			r.retainMany(1, "")
+			c := r.connect("s", persistent, receiveMax(1)).subscribe("r/#", 1)
+			c.peek("0")
+			c.drop()
+			batch := r.broker.Begin()
+			s := r.broker.sessions.byID["s"][0]
+			s.purgeWaiting(batch, s.queue.NextIndex())
+			batch.Commit()
+			r.connect("p").publish(message("r/0", "later", 1))
+			r.crash()
+			r.connect("s", persistent).expectOnly("later")
+		}},
 		{"retry_interval", "resends them too", func(r *rig) {
 			r.config.RetryInterval, r.config.MaxInflightMessages = time.Second, 1
 			r.retainMany(1, "")
