@@ -31,6 +31,11 @@ type Mark struct {
 	Number uint64 `json:"number"`
 }
 
+// Reaches reports whether a log at m can have the commit that other names.
+func (m Mark) Reaches(other Mark) bool {
+	return m == other || m.Number > other.Number && m.Epoch >= other.Epoch
+}
+
 func (m Mark) record(q *Queue) *record.Record {
 	return &record.Record{Kind: record.Put, Numbers: record.Numbers{Queue: q.id}, Name: markKey, Value: fmt.Appendf(nil, "%d.%d", m.Epoch, m.Number)}
 }

@@ -87,7 +87,9 @@ func timesOf(m *router.Message) index.Earliest {
 
 func (s *state) applyQueue(r *record.Record) error {
 	known := s.byID[r.Queue]
-	if known != nil && known.name == r.Name { // its second copy
+	if known != nil && known.name == r.Name { // its second copy, or a SkipTo
+		known.capture()
+		known.next.Store(max(known.next.Load(), r.Index))
 		return nil
 	}
 	if known != nil || r.Keep > uint64(KeepNothing) {

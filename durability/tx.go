@@ -234,8 +234,15 @@ func (tx *Tx) DropNewest(q *Queue) bool {
 }
 
 // SkipTo leaves the indexes below next unused, for the caller to number other
-// things with. Nothing is logged, so after a restart it may have to be repeated.
+// things with. A single node logs nothing, so after a restart it may have to be repeated.
 func (tx *Tx) SkipTo(q *Queue, next uint64) {
+	if next <= q.next.Load() {
+		return
+	}
 	q.capture()
-	q.next.Store(max(q.next.Load(), next))
+	q.next.Store(next)
+	// This member's checkpoints will have it, so a later leader must not use those indexes.
+	if tx.log.replica != nil && q.keep == KeepAll && !q.deleted {
+		tx.write(&record.Record{Kind: record.Queue, Name: q.name, Numbers: record.Numbers{Queue: q.id, Index: next, Begun: q.begun}})
+	}
 }

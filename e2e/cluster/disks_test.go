@@ -280,7 +280,16 @@ func TestAMembersBackupRestoresAsASingleNodeThatCanGrowAgain(t *testing.T) {
 	expectQueued(t, next.Members[0].Node, payloads)
 }
 
-// The follower gets a small file system of its own, in a mount namespace that ends with it.
+// launchOnSmallDisk gives a folder 32 MiB of its own, in a mount namespace that ends with the member.
+func launchOnSmallDisk(t *testing.T, m *rig.Member, folder string) {
+	mount := "unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=32m tmpfs " + folder + " && exec %s'"
+	must(t, os.MkdirAll(m.Path(folder), 0o700))
+	if result := m.Shell(fmt.Sprintf(mount, "true")); result.Code != 0 {
+		t.Skipf("this needs Linux with user namespaces: %s", result.Output())
+	}
+	m.Process = testenv.Start(t, m.ShellCommand("exec "+fmt.Sprintf(mount, "holdfast run")), &m.Output)
+}
+
 func TestAFollowerWhoseDiskFillsStopsNobodyAndComesBack(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3, "durability: {max_segment_bytes: 1MiB}")
@@ -291,11 +300,7 @@ func TestAFollowerWhoseDiskFillsStopsNobodyAndComesBack(t *testing.T) {
 		testenv.WriteFile(t, path, "a-token-for-both-sides-of-the-mount\n")
 	}
 	small.Env = append(small.Env, "HOLDFAST_ADMIN_TOKEN_FILE="+small.Path("token"))
-	const mount = "unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=32m tmpfs data && exec %s'"
-	if result := small.Shell(fmt.Sprintf(mount, "true")); result.Code != 0 {
-		t.Skipf("this needs Linux with user namespaces: %s", result.Output())
-	}
-	small.Process = testenv.Start(t, small.ShellCommand("exec "+fmt.Sprintf(mount, "holdfast run")), &small.Output)
+	launchOnSmallDisk(t, small, "data")
 	for _, m := range c.Others(small) {
 		m.Launch()
 	}

@@ -1,6 +1,9 @@
 package archive
 
 import (
+	"cmp"
+	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -50,12 +53,12 @@ func (f *Follower) CatchUp(log *durability.Log, feed *durability.Queue, before u
 			return err
 		}
 		f.firstNewIndex = feed.NextIndex() // the database may have come from a member that was further
-		if err := f.apply(f.entries); err != nil {
-			return err
+		if err = f.apply(f.entries); err == nil {
+			f.next = f.entries[len(f.entries)-1].Index + 1
 		}
-		f.next = f.entries[len(f.entries)-1].Index + 1
-		if _, err := f.expireRows(f.settings.Load().RetentionDays, len(f.entries)); err != nil {
-			return err
+		// Also after a failure: on a full disk, this is what makes room.
+		if _, expiryErr := f.expireRows(f.settings.Load().RetentionDays, len(f.entries)); err != nil || expiryErr != nil {
+			return cmp.Or(err, expiryErr)
 		}
 	}
 	return nil
@@ -100,8 +103,12 @@ func (d *database) check(released string) error {
 	if d.file.Size() > maxCheckedBytes {
 		return nil
 	}
+	return quickCheck(context.Background(), d.db)
+}
+
+func quickCheck(ctx context.Context, db *sql.DB) error {
 	var verdict string
-	if err := d.db.QueryRow(`PRAGMA quick_check(1)`).Scan(&verdict); err != nil || verdict == "ok" {
+	if err := db.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&verdict); err != nil || verdict == "ok" {
 		return err
 	}
 	return fmt.Errorf("%w: %s", errCorrupt, verdict)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -17,6 +18,9 @@ import (
 )
 
 const archiveRetryPause = 250 * time.Millisecond
+
+// archiveCompanions are the endings of SQLite's files. The database goes last.
+var archiveCompanions = []string{"-wal", "-shm", ""}
 
 // followerArchive lets each member write the archive for itself. It is nil if the archive is off.
 type followerArchive struct {
@@ -65,6 +69,37 @@ func (a *followerArchive) release() {
 		defer a.mu.Unlock()
 		a.follower.Release()
 	}
+}
+
+// bytes is the disk that the archive takes.
+func (a *followerArchive) bytes() (total int64) {
+	if a == nil {
+		return 0
+	}
+	for _, companion := range archiveCompanions {
+		if info, err := os.Stat(a.path + companion); err == nil {
+			total += info.Size()
+		}
+	}
+	return total
+}
+
+// copyBytes is 0 if there is no archive to copy.
+func (a *followerArchive) copyBytes(ctx context.Context) int64 {
+	if a == nil {
+		return 0
+	}
+	bytes, _ := archive.CopyBytes(ctx, a.path) // the copy itself reports a fault
+	return bytes
+}
+
+func (a *followerArchive) remove() error {
+	for _, companion := range archiveCompanions {
+		if err := os.Remove(a.path + companion); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *followerArchive) reconfigure(cfg *config.Config) {
@@ -119,7 +154,7 @@ func (a *followerArchive) setAsideIfDamaged(problem error) error {
 }
 
 func (a *followerArchive) setAside(suffix string) error {
-	for _, companion := range []string{"-wal", "-shm", ""} {
+	for _, companion := range archiveCompanions {
 		if err := os.Rename(a.path+companion, a.path+suffix+companion); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

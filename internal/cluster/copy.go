@@ -28,7 +28,8 @@ const (
 )
 
 type copyOffer struct {
-	LogBytes int64 `json:"log_bytes"`
+	LogBytes     int64 `json:"log_bytes"`
+	ArchiveBytes int64 `json:"archive_bytes,omitempty"`
 }
 
 type copyFile struct {
@@ -47,7 +48,7 @@ func (n *Node) sendCopy(stream net.Conn) {
 		return
 	}
 	replica := m.Replica()
-	err := port.Send(stream, copyOffer{replica.Log().Stats().SizeBytes})
+	err := port.Send(stream, copyOffer{replica.Log().Stats().SizeBytes, n.archive.copyBytes(n.life)})
 	if err == nil {
 		err = durability.Copy(string(n.logDir), func(name string, content io.Reader) error {
 			var size int64 // a marker has none
@@ -92,21 +93,9 @@ func (n *Node) sendArchive(stream net.Conn) error {
 	if n.archive == nil || !exists(n.archive.path) {
 		return nil
 	}
-	path := n.archive.path + sendingSuffix + newID()
-	defer os.Remove(path)
-	if err := archive.Snapshot(n.life, n.archive.path, path); err != nil {
-		return err
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	return sendFile(stream, copyFile{archiveName, info.Size()}, file)
+	return archive.Copy(n.life, n.archive.path, func(bytes int64, content io.Reader) error {
+		return sendFile(stream, copyFile{archiveName, bytes}, content)
+	})
 }
 
 func sendFile(stream net.Conn, file copyFile, content io.Reader) error {

@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"errors"
+	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -34,10 +37,12 @@ func (f files) logOptions() durability.Options {
 // openReplica gives a *durability.DamageError for a log that is not the one that Raft's files expect.
 func (f files) openReplica(store *raftlog.Store) (*durability.Replica, error) {
 	replica, err := durability.OpenReplica(f.logDir, f.logOptions(), consensus.SpareSegments*store.SegmentBytes())
-	if err != nil {
+	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Op == "read" && errors.Is(err, syscall.EIO) {
+		return nil, damage(failure.Path, "the disk cannot read it")
+	} else if err != nil {
 		return nil, err
 	}
-	if state := store.State(); replica.Cluster() != state.ClusterID || replica.Mark().Number < state.Snapshot.Mark.Number {
+	if state := store.State(); replica.Cluster() != state.ClusterID || !replica.Mark().Reaches(state.Snapshot.Mark) {
 		_ = replica.Close()
 		return nil, damage(string(f.logDir), "it lacks commits that it had synced")
 	}

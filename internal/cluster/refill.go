@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,8 +19,12 @@ import (
 	"holdfast/internal/files/vfs"
 )
 
-// The names of a copy that is under way, beside the archive's own.
-const incomingSuffix, sendingSuffix = ".incoming", ".sending-"
+const (
+	// incomingSuffix names a copy that is under way, beside the archive's own.
+	incomingSuffix = ".incoming"
+	// recheckInterval is how often a member with nobody to copy from reads its own log again.
+	recheckInterval = time.Minute
+)
 
 func (f files) incomingDir() vfs.OS { return vfs.OS(f.logDir.Path("incoming")) }
 
@@ -30,9 +34,15 @@ var errNoCopy = errors.New("no other member can supply a copy of the log")
 // files stay, and with them the vote: a replica only ever holds what was committed, so any
 // that reaches the snapshot's mark will do.
 func (n *Node) refill(store *raftlog.Store) error {
-	for !n.superseded.Load() {
+	for checkAt := time.Now().Add(2 * n.probeTimeout()); !n.superseded.Load(); {
 		if sources := n.sources(store.State()); len(sources) > 0 {
 			return n.fetchFromAny(store, sources)
+		}
+		if time.Now().After(checkAt) {
+			if checkAt = time.Now().Add(recheckInterval); n.logIsWhole(store) {
+				n.Logger.Warn("no member has a copy to give, and this member's own log is whole again; going on with it")
+				return store.SetReplica(raftlog.Sound)
+			}
 		}
 		n.waitFor(hclog.Warn, "this member needs a copy of the log, and waits for another that has it; if all are lost, see `holdfast cluster recover`")
 		if !n.pause(n.probeInterval()) {
@@ -40,6 +50,20 @@ func (n *Node) refill(store *raftlog.Store) error {
 		}
 	}
 	return errNoCopy
+}
+
+// logIsWhole finds out that a fault has passed. One that struck every member, such as a
+// disk that was mounted late, would leave them all waiting for each other.
+func (f files) logIsWhole(store *raftlog.Store) bool {
+	state := store.State()
+	if state.Replica != raftlog.Stale {
+		return false
+	}
+	if found, err := durability.Verify(string(f.logDir)); err != nil || len(found.Damage) > 0 || found.Cluster != state.ClusterID {
+		return false
+	}
+	replica, err := f.openReplica(store)
+	return err == nil && replica.Close() == nil
 }
 
 func (n *Node) fetchFromAny(store *raftlog.Store, sources []report) error {
@@ -82,7 +106,7 @@ func (n *Node) shedBacklog() error {
 // sources are the peers whose copy would do. The leader comes first, since it keeps the entries that follow.
 func (n *Node) sources(state raftlog.State) []report {
 	sources := slices.DeleteFunc(n.reports(), func(r report) bool {
-		return !r.Running || r.ClusterID != state.ClusterID || r.Mark.Number < state.Snapshot.Mark.Number
+		return !r.Running || r.ClusterID != state.ClusterID || !r.Mark.Reaches(state.Snapshot.Mark)
 	})
 	if at := slices.IndexFunc(sources, func(r report) bool { return r.Leads }); at > 0 {
 		sources[0], sources[at] = sources[at], sources[0]
@@ -106,7 +130,7 @@ func (n *Node) fetch(store *raftlog.Store, source report) (err error) {
 	defer n.abortWhenAway(stream, source.NodeID)()
 	offer, err := port.Receive[copyOffer](stream)
 	if err == nil {
-		err = n.makeRoom(store, offer.LogBytes)
+		err = n.makeRoom(store, offer)
 	}
 	if err == nil {
 		err = n.receiveFiles(stream)
@@ -132,23 +156,66 @@ func (n *Node) fetch(store *raftlog.Store, source report) (err error) {
 	return nil
 }
 
-// makeRoom gives up the old log early only if the disk cannot hold both, and could hold the new one.
-func (n *Node) makeRoom(store *raftlog.Store, bytes int64) error {
+// makeRoom gives up the old files early only if the disk cannot hold both, and could hold the new ones.
+func (n *Node) makeRoom(store *raftlog.Store, offer copyOffer) error {
 	if err := os.MkdirAll(string(n.incomingDir()), 0o700); err != nil {
 		return err
 	}
-	free, total, err := n.logDir.Usage()
-	if needed := bytes + bytes/8; err != nil || total <= 0 || free > needed {
+	log := claim{n.logDir, offer.LogBytes, n.logBytes(), func() error { return n.removeLog(store) }}
+	if n.archive == nil || offer.ArchiveBytes == 0 {
+		return meet(log)
+	}
+	rows := claim{vfs.OS(filepath.Dir(n.archive.path)), offer.ArchiveBytes, n.archive.bytes(), n.archive.remove}
+	if sameDisk(string(log.dir), string(rows.dir)) {
+		return meet(rows, log)
+	}
+	return errors.Join(meet(rows), meet(log))
+}
+
+// claim is the room that a part of a copy needs, and what giving up the old part would free.
+type claim struct {
+	dir                vfs.OS
+	newBytes, oldBytes int64
+	giveUp             func() error
+}
+
+// meet takes the claims on one disk, in the order in which to give up their old parts.
+func meet(claims ...claim) error {
+	dir := claims[0].dir
+	free, total, err := dir.Usage()
+	if err != nil || total <= 0 {
 		return nil //nolint:nilerr // without figures, the writes will tell
 	}
-	old, err := n.logDir.List()
-	for _, file := range old {
-		free += file.Bytes
+	var needed, old int64
+	for _, c := range claims {
+		needed, old = needed+c.newBytes, old+c.oldBytes
 	}
-	if err != nil || free <= bytes {
-		return errors.Join(err, fmt.Errorf("the disk of %s has no room for its %d bytes; free some space", n.logDir, bytes))
+	if free+old <= needed {
+		return fmt.Errorf("the disk of %s has no room for its %d bytes; free some space", dir, needed)
 	}
-	return n.removeLog(store)
+	for _, c := range claims {
+		if free > needed+needed/8 {
+			break
+		}
+		if err := c.giveUp(); err != nil {
+			return err
+		}
+		free += c.oldBytes
+	}
+	return nil
+}
+
+func sameDisk(one, other string) bool {
+	var a, b syscall.Stat_t
+	return syscall.Stat(one, &a) == nil && syscall.Stat(other, &b) == nil && a.Dev == b.Dev
+}
+
+func (f files) logBytes() (bytes int64) {
+	files, _ := f.logDir.List()
+	for _, file := range files {
+		bytes += file.Bytes
+	}
+	return bytes
 }
 
 func (f files) removeLog(store *raftlog.Store) error {
@@ -189,14 +256,7 @@ func (f files) install(store *raftlog.Store) error {
 // removeLeftovers frees the space of copies that were cut short. What stays is overwritten or tried again.
 func (f files) removeLeftovers() {
 	_ = os.RemoveAll(string(f.incomingDir()))
-	if f.archive == nil {
-		return
-	}
-	folder := vfs.OS(filepath.Dir(f.archive.path))
-	neighbours, _ := folder.List()
-	for _, file := range neighbours {
-		if suffix, ok := strings.CutPrefix(file.Name, filepath.Base(f.archive.path)); ok && (suffix == incomingSuffix || strings.HasPrefix(suffix, sendingSuffix)) {
-			_ = folder.Remove(file.Name)
-		}
+	if f.archive != nil {
+		_ = os.Remove(f.archive.path + incomingSuffix)
 	}
 }

@@ -110,7 +110,7 @@ func (n *Node) runRaft(store *raftlog.Store) error {
 	m, err := consensus.Start(consensus.Options{
 		ID: id, Store: store, Transport: transport, ElectionTimeout: n.timeout, Logger: n.Logger,
 		Reopen:  func() (*durability.Replica, error) { return n.openReplica(store) },
-		Service: promotion{n}, Formed: n.formed, Reachable: n.reachable, Changed: n.announce,
+		Service: promotion{n}, Formed: n.formed, Reachable: n.reachable, ArchiveBytes: n.archive.bytes, Changed: n.announce,
 	}, replica)
 	if err != nil {
 		return err
@@ -120,6 +120,7 @@ func (n *Node) runRaft(store *raftlog.Store) error {
 	n.mu.Unlock()
 	n.member.Store(m)
 	n.announce()
+	n.running.Go(func() { n.watchFiles(m) })
 	for m.Err() == nil && !n.superseded.Load() && n.life.Err() == nil {
 		select {
 		case <-m.Done():

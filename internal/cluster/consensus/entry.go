@@ -23,6 +23,8 @@ type header struct {
 	Version int             `json:"version"`
 	Epoch   uint64          `json:"epoch"`
 	After   durability.Mark `json:"after"`
+	// Applied is how far the leader's files reached. Those of a member that has applied all earlier entries do too.
+	Applied durability.Mark `json:"applied,omitzero"`
 	// Offset is where this part starts in the records. More says that another follows.
 	Offset int  `json:"offset,omitempty"`
 	More   bool `json:"more,omitempty"`

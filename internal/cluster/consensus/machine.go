@@ -15,6 +15,10 @@ import (
 	"holdfast/internal/cluster/raftlog"
 )
 
+var errOtherHistory = &durability.DamageError{Damage: []durability.Damage{{
+	File: "the log", Reason: "its commits are not the leader's; a member may have been started from a copy of its data folder",
+}}}
+
 // machine is Raft's state machine: it gives committed entries to the replica.
 type machine struct {
 	member *Member
@@ -61,6 +65,9 @@ func (f *machine) apply(entry *raft.Log) (*durability.Replica, error) {
 	h, proposal, whole, err := assembling.add(entry.Data)
 	if whole {
 		err = replica.Apply(proposal)
+	}
+	if err == nil && !replica.Mark().Reaches(h.Applied) {
+		err = errOtherHistory // it would pass over every entry from here on, and seem to be in sync
 	}
 	if err != nil {
 		return replica, err

@@ -62,6 +62,8 @@ type Options struct {
 	Formed func(*Member) bool
 	// Reachable reports whether another member's process answers, whatever its Raft does.
 	Reachable func(raft.ServerID) bool
+	// ArchiveBytes is what a copy holds besides the replica.
+	ArchiveBytes func() int64
 	// Changed is called when the leader may have. It must not block.
 	Changed func()
 	Logger  hclog.Logger

@@ -88,7 +88,7 @@ func (s *site) start() {
 		m.member, err = Start(Options{
 			ID: m.id, Store: m.store, Transport: m.transport, ElectionTimeout: 60 * time.Millisecond, Reopen: reopen, Service: s.service(),
 			Formed: func(*Member) bool { return true }, Reachable: func(raft.ServerID) bool { return true },
-			Changed: func() {}, Logger: hclog.NewNullLogger(),
+			ArchiveBytes: func() int64 { return 0 }, Changed: func() {}, Logger: hclog.NewNullLogger(),
 		}, replica)
 		must(s.t, err)
 	}

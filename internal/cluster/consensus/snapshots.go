@@ -20,7 +20,7 @@ const (
 	snapshotSegments, snapshotEntries = 2, 8192
 	// SpareSegments is the disk that the store needs in the normal run of things.
 	SpareSegments = 2*snapshotSegments + 2
-	// For a member that is catching up, the store may grow by this many segments, or by twice the replica.
+	// For a member that is catching up, the store may grow by this many segments, or by twice the size of its copy.
 	heldSegments = 32
 )
 
@@ -70,7 +70,7 @@ func (s *sink) Close() error {
 		return err
 	}
 	replica := m.Replica()
-	if replica.Mark().Number < s.snapshot.Mark.Number {
+	if !replica.Mark().Reaches(s.snapshot.Mark) {
 		return m.fail(ErrBehind)
 	}
 	if err := replica.Sync(); err != nil {
@@ -97,7 +97,7 @@ func (m *Member) trimLog() {
 // holdsLogFor keeps the entries that a member will need after its copy, or is working through.
 // Under traffic it could otherwise never catch up.
 func (m *Member) holdsLogFor(snapshotIndex uint64) bool {
-	limit := max(heldSegments*m.Store.SegmentBytes(), 2*m.Replica().Log().Stats().SizeBytes)
+	limit := max(heldSegments*m.Store.SegmentBytes(), 2*(m.Replica().Log().Stats().SizeBytes+m.ArchiveBytes()))
 	if held := m.Store.BytesSinceSnapshot(); !m.Leads() || held > limit || held > m.Store.FreeBytes()/4 {
 		return false
 	}

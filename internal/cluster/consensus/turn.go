@@ -146,8 +146,11 @@ func (t *turn) serve() {
 // propose needs no answers: the replica sees its proposals come back, or another in their place.
 func (t *turn) propose() {
 	defer close(t.proposed)
+	if !t.leadsIn(t.term) { // the replica may have the commits of a later epoch
+		return
+	}
 	for p, err := t.replica.Next(); err == nil; p, err = t.replica.Next() {
-		h := header{Epoch: p.Epoch, After: p.After, LeaseMs: t.leaseLength().Milliseconds(), SentNs: int64(clock.SinceBoot())}
+		h := header{Epoch: p.Epoch, After: p.After, Applied: t.replica.Mark(), LeaseMs: t.leaseLength().Milliseconds(), SentNs: int64(clock.SinceBoot())}
 		for _, entry := range split(h, p.Records) {
 			t.raft.Apply(entry, 0)
 		}

@@ -148,7 +148,8 @@ func (f folder) OpenWriter(_, name string) (types.WritableFile, error) {
 	return f.dir.OpenToWrite(name)
 }
 
-const syncMarkerName = "synced"
+// SyncMarkerName is a file that stays the same one for as long as the store is open.
+const SyncMarkerName = "synced"
 
 // syncMarker is a file with the last index that was synced, by which a torn tail is
 // told from entries that were lost. It is never ahead of the disk and may lag, so
@@ -161,8 +162,8 @@ type syncMarker struct {
 
 func openSyncMarker(dir vfs.Dir, incarnation string) (m syncMarker, err error) {
 	m.incarnation = incarnation
-	if m.file, err = dir.OpenToWrite(syncMarkerName); errors.Is(err, fs.ErrNotExist) {
-		m.file, err = dir.Create(syncMarkerName)
+	if m.file, err = dir.OpenToWrite(SyncMarkerName); errors.Is(err, fs.ErrNotExist) {
+		m.file, err = dir.Create(SyncMarkerName)
 	}
 	if err != nil {
 		return m, err
