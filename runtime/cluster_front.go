@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"holdfast/internal/admin"
+	"holdfast/internal/api"
 	"holdfast/internal/cluster/relay"
 	"holdfast/internal/config"
 )
@@ -39,6 +40,10 @@ func (r *Runtime) startFront(_ context.Context, cfg *config.Config) error {
 			return nil
 		},
 	})
+	f.relay.SetMaxMemory(cfg.MemoryLimit())
+	r.parts.add(part{prepare: func(_ context.Context, _, next *config.Config, _ *api.Plan) func() {
+		return func() { f.relay.SetMaxMemory(next.MemoryLimit()) }
+	}})
 	f.survey.onAway = f.relay.DropGuestsOf
 	r.front.Store(f)
 	r.admin.JoinCluster(peers)

@@ -7,8 +7,10 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
+	"holdfast/internal/api/memory"
 	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 	"holdfast/internal/mqtt"
@@ -25,6 +27,12 @@ const (
 	// also stopped reading, only that write can find out that the broker has closed the stream.
 	probeInterval    = time.Minute
 	firstBufferBytes = 1 << 10
+	// clientBytes is a client's goroutines, first buffers and stream to the leader, which is TLS.
+	clientBytes = 56 << 10
+	// buffersPercent is how much of max_memory the clients may hold for their buffers still to grow.
+	buffersPercent = 25
+	// maxRefusedBytes is the largest CONNECT that is read only to be refused.
+	maxRefusedBytes = 16 << 10
 	// staleAfter tells a client that gave up waiting from one that sent all it had and closed.
 	staleAfter = 500 * time.Millisecond
 )
@@ -38,6 +46,14 @@ type client struct {
 	disconnect context.CancelFunc
 	// Relay.mu guards these. greeted is set once the handshakes are over, and relayed once the leader has the client.
 	greeted, relayed bool
+
+	memory       *memory.Budget
+	chargedBytes atomic.Int64
+}
+
+func (c *client) charge(bytes int64) {
+	c.chargedBytes.Add(bytes)
+	c.memory.Add(memory.Sessions, bytes)
 }
 
 // Admit takes a client to the leader's broker, be that here or elsewhere. It blocks no longer than that broker's Admit.
@@ -51,20 +67,24 @@ func (r *Relay) Admit(socket net.Conn, endpoint *config.Listener) {
 	defer r.mu.Unlock()
 	// Each takes two descriptors, and a member that ran out of them could not replicate.
 	full := len(r.clients)-spareSockets >= limits.MaxConnections || 2*len(r.clients) >= listener.MaxSockets(clusterFiles)
+	cost := clientBytes + listener.MemoryBytes(socket)
+	full = full || r.memory.Used()+cost > r.memory.Share(memory.GrowthPercent)
 	if full = full && endpoint.Address != config.InProcess; full {
 		r.fullWarning.Do(func() {
-			r.Logger.Warn("turning clients away; raise max_connections or the open-file limit", "clients", len(r.clients))
+			r.Logger.Warn("turning clients away; raise max_connections, max_memory or the open-file limit", "clients", len(r.clients))
 		})
 	}
 	if full || r.life.Err() != nil {
 		listener.Abort(socket)
 		return
 	}
-	c := &client{socket: socket, endpoint: endpoint}
+	c := &client{socket: socket, endpoint: endpoint, memory: &r.memory}
+	c.charge(cost)
 	c.ctx, c.disconnect = context.WithCancel(r.life)
 	r.clients[c] = struct{}{}
 	r.running.Go(func() {
 		r.serve(c, limits)
+		c.charge(-c.chargedBytes.Load())
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.clients, c)
@@ -82,6 +102,7 @@ func (r *Relay) serve(c *client, limits config.Broker) {
 		return
 	}
 	_ = c.socket.SetDeadline(time.Time{})
+	c.charge(clientBytes + listener.MemoryBytes(c.socket) - c.chargedBytes.Load()) // it may have agreed on compression
 	r.mu.Lock()
 	c.greeted = true
 	r.mu.Unlock()
@@ -138,32 +159,32 @@ func (r *Relay) passTo(waiting context.Context, leader string, c *client) bool {
 	c.relayed = true
 	r.mu.Unlock()
 	context.AfterFunc(term, c.disconnect)
-	splice(c.socket, stream, cancel)
+	c.splice(stream, cancel)
 	return true
 }
 
 // splice copies both ways until both have ended. Once one has, the other gets lingerTimeout before abort.
-func splice(socket, stream net.Conn, abort func()) {
+func (c *client) splice(stream net.Conn, abort func()) {
 	sent := make(chan struct{})
 	linger := time.AfterFunc(lingerTimeout, abort)
 	linger.Stop()
 	defer linger.Stop()
 	go func() {
 		defer close(sent)
-		sendFrames(stream, socket)
+		c.sendFrames(stream)
 		linger.Reset(lingerTimeout)
 	}()
-	deliver(socket, stream)
+	c.deliver(stream)
 	linger.Reset(lingerTimeout)
 	// Closing a socket with unread bytes resets it, which can destroy what was last sent.
-	if listener.CloseWrite(socket) != nil {
-		_ = socket.Close()
+	if listener.CloseWrite(c.socket) != nil {
+		_ = c.socket.Close()
 	}
 	<-sent
 }
 
-func sendFrames(stream io.Writer, socket net.Conn) {
-	frame := make([]byte, lengthBytes+firstBufferBytes)
+func (c *client) sendFrames(stream io.Writer) {
+	socket, frame := c.socket, make([]byte, lengthBytes+firstBufferBytes)
 	send := func(length, bytes int) error {
 		binary.BigEndian.PutUint16(frame, uint16(length))
 		_, err := stream.Write(frame[:lengthBytes+bytes])
@@ -184,13 +205,14 @@ func sendFrames(stream io.Writer, socket net.Conn) {
 			_ = send(hungUp, 0) // if the stream is gone, so is the broker's connection
 			return
 		}
-		frame = grown(frame, lengthBytes+count)
+		frame = c.grown(frame, lengthBytes+count)
 	}
 }
 
 // deliver reads the stream to its end even if the client has gone, or the
 // leader would lose the frames that it has not read yet to a reset.
-func deliver(socket io.Writer, stream io.Reader) {
+func (c *client) deliver(stream io.Reader) {
+	var socket io.Writer = c.socket
 	for buffer := make([]byte, firstBufferBytes); ; {
 		count, err := stream.Read(buffer)
 		if count > 0 {
@@ -201,22 +223,24 @@ func deliver(socket io.Writer, stream io.Reader) {
 		if err != nil {
 			return
 		}
-		buffer = grown(buffer, count)
+		buffer = c.grown(buffer, count)
 	}
 }
 
-// grown keeps the buffers of idle clients small.
-func grown(buffer []byte, used int) []byte {
-	if used < len(buffer) || len(buffer) >= maxFrameBytes {
+// grown keeps the buffers of idle clients small, and those of all clients when memory is short.
+func (c *client) grown(buffer []byte, used int) []byte {
+	size := min(4*len(buffer), maxFrameBytes)
+	if used < len(buffer) || size <= len(buffer) || c.memory.Used() > c.memory.Share(buffersPercent) {
 		return buffer
 	}
-	return make([]byte, min(4*len(buffer), maxFrameBytes))
+	c.charge(int64(size - len(buffer)))
+	return make([]byte, size)
 }
 
 // refuse answers CONNECT with "server unavailable", in the client's version of MQTT.
 func (r *Relay) refuse(socket net.Conn, limits config.Broker) {
 	_ = socket.SetDeadline(time.Now().Add(lingerTimeout)) // the read reports a closed socket
-	reader := mqtt.NewReader(socket, limits.MaxPacketSize)
+	reader := mqtt.NewReader(socket, min(limits.MaxPacketSize, maxRefusedBytes))
 	defer reader.Release()
 	frame, err := reader.ReadFrame()
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
+	"holdfast/internal/api/memory"
 	"holdfast/internal/broker/listener"
 	"holdfast/internal/config"
 )
@@ -61,6 +62,8 @@ type Relay struct {
 	running sync.WaitGroup
 
 	fullWarning rate.Sometimes
+	// memory is what the clients that dialled this member hold here.
+	memory memory.Budget
 
 	// mu guards what follows, and orders additions to running before the end of Run.
 	mu sync.Mutex
@@ -78,6 +81,9 @@ func New(options Options) *Relay {
 	r.life, r.end = context.WithCancel(context.Background())
 	return r
 }
+
+// SetMaxMemory takes 0 for no limit. It disconnects nobody.
+func (r *Relay) SetMaxMemory(bytes int64) { r.memory.SetLimit(bytes) }
 
 // Stats count the clients that dialled this member.
 type Stats struct {

@@ -146,3 +146,34 @@ func FuzzStream(f *testing.F) {
 		}
 	})
 }
+
+func TestClientsAreHeldToMaxMemory(t *testing.T) {
+	p := newPair(t)
+	p.follower.SetMaxMemory(2 * clientBytes)
+	client, guest := p.connect(t)
+	surplus, socket := net.Pipe()
+	p.follower.Admit(socket, &config.Listener{Address: "127.0.0.1:1883"})
+	if _, err := surplus.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("a client for which there is no room read %v", err)
+	}
+	const sentBytes = 100_000
+	go func() { _, _ = client.Write(make([]byte, sentBytes)) }()
+	_, err := io.CopyN(io.Discard, guest, sentBytes)
+	must(t, err)
+	if used := p.follower.memory.Used(); used != clientBytes {
+		t.Errorf("the client holds %d bytes", used)
+	}
+	_, _ = client.Close(), guest.Close()
+	testenv.Eventually(t, "the memory to be given back", func() bool { return p.follower.memory.Used() == 0 })
+}
+
+func TestALargePacketIsNotReadOnlyToBeRefused(t *testing.T) {
+	client, socket := net.Pipe()
+	go func() {
+		New(Options{}).refuse(socket, config.Default().Broker)
+		_ = socket.Close()
+	}()
+	if sent, _ := client.Write(append([]byte("\x10\x80\x80\x80\x01"), make([]byte, 1<<20)...)); sent > maxRefusedBytes {
+		t.Errorf("%d bytes were read", sent)
+	}
+}
