@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"holdfast/durability/internal/index"
+	"holdfast/internal/api/memory"
 	"holdfast/router"
 )
 
@@ -47,6 +48,7 @@ type Queue struct {
 	attributes map[string][]byte
 	// attributeSize is the length of all keys and values, and stateBytes what chargeState has charged.
 	attributeSize, stateBytes int64
+	mostAttributes            int32 // for memory.Delete
 	// cuts is state.cuts, except while a snapshot has yet to capture the queue.
 	cuts uint64
 	// attributesShared is set while a checkpoint may be reading the map.
@@ -171,7 +173,7 @@ func (q *Queue) setAttribute(key string, value []byte) {
 		q.attributeSize -= int64(len(key) + len(old))
 	}
 	if value == nil {
-		delete(q.attributes, key)
+		q.attributes = memory.Delete(q.attributes, key, &q.mostAttributes)
 	} else {
 		q.attributes[strings.Clone(key)] = value
 		q.attributeSize += int64(len(key) + len(value))

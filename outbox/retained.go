@@ -37,8 +37,9 @@ type owedValues struct {
 	requeuedEnd uint64
 	count       atomic.Int64 // len(byTopic)
 	// bytes is the memory of the two maps, which is charged to budget.
-	bytes  int64
-	budget *memory.Budget
+	bytes                    int64
+	budget                   *memory.Budget
+	mostByTopic, mostByEntry int32 // for memory.Delete
 }
 
 type owedValue struct {
@@ -88,8 +89,8 @@ func (v *owedValues) remove(tx *durability.Tx, topic string) (removed owedValue)
 	removed, owed := v.byTopic[topic]
 	if owed {
 		tx.Remove(v.queue, removed.index)
-		delete(v.byEntry, removed.entry)
-		delete(v.byTopic, topic)
+		v.byEntry = memory.Delete(v.byEntry, removed.entry, &v.mostByEntry)
+		v.byTopic = memory.Delete(v.byTopic, topic, &v.mostByTopic)
 		v.charge(-owedBytes(topic))
 		v.count.Store(int64(len(v.byTopic)))
 	}

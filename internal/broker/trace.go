@@ -123,13 +123,16 @@ func (x *subscriptionIndex) eachDenied(topic string, yield func(*subscription)) 
 	})
 }
 
+// maxTracedInFlight bounds what a trace keeps for a client that does not acknowledge.
+const maxTracedInFlight = 1024
+
 // traceSent remembers the message for its acknowledgement, which has only the packet ID.
 func (sn *sender) traceSent(m *router.Message, qos byte, packetID uint16, dup bool) {
 	e := sn.conn.session.event(api.EventSent)
 	if e.QoS = new(qos); dup {
 		e.Detail = "again"
 	}
-	if qos > 0 {
+	if qos > 0 && len(sn.traced) < maxTracedInFlight {
 		if sn.traced == nil {
 			sn.traced = map[uint16]router.Message{}
 		}

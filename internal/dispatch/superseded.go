@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"holdfast/durability"
+	"holdfast/internal/api/memory"
 	"holdfast/internal/broker"
 	"holdfast/outbox"
 	"holdfast/router"
@@ -21,7 +22,7 @@ import (
 const (
 	// latestPrefix comes before the hash of a topic. A deletion removes the attribute.
 	latestPrefix = "latest/"
-	// maxAttributes bounds a source's digests. Beyond it, a topic with none is not known to be deleted.
+	// maxAttributes bounds a source's digests.
 	maxAttributes = 100_000
 )
 
@@ -42,6 +43,12 @@ func (s *Source) latest(topic string) (latest digest, known bool) {
 	return latest, err == nil
 }
 
+// hasDigestRoom reports whether another topic would get a digest. If not, a topic with none is not known to be deleted.
+func (s *Source) hasDigestRoom() bool {
+	const digestBytes = 256
+	return len(s.attributes) < maxAttributes && s.dispatcher.log.Memory().Admits(digestBytes, memory.NewPercent)
+}
+
 // noteLatest records a retained message if a dead letter of its topic exists or could come to.
 func (s *Source) noteLatest(tx *durability.Tx, m *router.Message, mayBeParked bool) {
 	key := latestKey(m.Topic)
@@ -49,7 +56,7 @@ func (s *Source) noteLatest(tx *durability.Tx, m *router.Message, mayBeParked bo
 	switch {
 	case len(m.Payload) == 0:
 		s.delete(tx, key)
-	case known || mayBeParked && len(s.attributes) < maxAttributes:
+	case known || mayBeParked && s.hasDigestRoom():
 		s.put(tx, key, strconv.FormatUint(xxhash.Sum64(m.Payload), 16)+" "+strconv.FormatInt(m.ArrivedUnixMs, 10))
 	}
 }
@@ -78,7 +85,7 @@ func (d *Dispatcher) isSuperseded(b *broker.Batch, letter *outbox.Letter, routes
 		var known bool
 		if latest, known = source.latest(m.Topic); known && latest.payloadHash != xxhash.Sum64(m.Payload) && (!older || latest.arrivedUnixMs >= m.ArrivedUnixMs) {
 			return true
-		} else if !known && !older && len(m.Payload) > 0 && len(source.attributes) < maxAttributes {
+		} else if !known && !older && len(m.Payload) > 0 && source.hasDigestRoom() {
 			return true
 		}
 	}

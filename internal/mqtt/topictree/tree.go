@@ -3,7 +3,11 @@
 // tree is empty and ready. Trees are not safe for concurrent change.
 package topictree
 
-import "strings"
+import (
+	"strings"
+
+	"holdfast/internal/api/memory"
+)
 
 // Most nodes have one child or none, so the first is kept without a map, which is several times a node's size.
 type node[V comparable] struct {
@@ -12,6 +16,7 @@ type node[V comparable] struct {
 	others map[string]*node[V]
 	value  V
 	filled bool
+	most   int32 // of others, for memory.Delete
 }
 
 func (n *node[V]) child(level string) *node[V] {
@@ -49,8 +54,8 @@ func (n *node[V]) addChild(level string) *node[V] {
 func (n *node[V]) removeChild(child *node[V]) {
 	if n.first == child {
 		n.first = nil
-	} else if delete(n.others, child.level); len(n.others) == 0 {
-		n.others = nil
+	} else if n.others = memory.Delete(n.others, child.level, &n.most); len(n.others) == 0 {
+		n.others, n.most = nil, 0
 	}
 }
 
