@@ -1,7 +1,7 @@
 package broker
 
-// SetClockOffset follows a step of the wall clock, in the log and in the
-// sessions, in one commit. See durability.Tx.SetClockOffset.
+// SetClockOffset follows a step of the wall clock. The log's times and the sessions' change in
+// one commit, or a crash would expire those left behind. See durability.Tx.SetClockOffset.
 func (b *Broker) SetClockOffset(offsetMs, sinceUnixMs int64) {
 	batch := b.Begin()
 	defer batch.Commit()
@@ -11,11 +11,19 @@ func (b *Broker) SetClockOffset(offsetMs, sinceUnixMs int64) {
 	}
 	batch.tx.SetClockOffset(offsetMs, sinceUnixMs)
 	b.retained.dueUnixMs = 0
+	sinceStart := timeSpan{sinceUnixMs - 1, batch.nowUnixMs}
 	var older []*session
 	for _, s := range b.sessions.all() {
+		for _, f := range s.feeds {
+			if sinceStart.has(f.subscribedUnixMs) {
+				s.saveFeed(batch, f)
+			} else {
+				f.subscribedUnixMs -= byMs
+			}
+		}
 		switch {
-		case s.leftUnixMs == 0:
-		case sinceUnixMs <= s.leftUnixMs && s.leftUnixMs <= batch.nowUnixMs:
+		case s.leftUnixMs == 0, s.graceUnixMs != 0: // the log has no time for it
+		case sinceStart.has(s.leftUnixMs):
 			s.save(batch)
 		default:
 			s.shift(-byMs)
@@ -23,7 +31,9 @@ func (b *Broker) SetClockOffset(offsetMs, sinceUnixMs int64) {
 		}
 	}
 	for _, s := range older {
-		s.advance(batch)
+		if batch.YieldIfDue(); s.conn == nil && !s.ended {
+			s.advance(batch)
+		}
 	}
 }
 

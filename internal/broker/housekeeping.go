@@ -19,6 +19,7 @@ func (b *Broker) housekeepingLoop() {
 	defer sweep.Stop()
 	defer b.statistics.Stop()
 	report := lossReport{limiter: rate.NewLimiter(rate.Every(reportInterval), 1)}
+	var expiring expiringQueues
 	for {
 		select {
 		case <-b.stopped:
@@ -31,7 +32,7 @@ func (b *Broker) housekeepingLoop() {
 		case <-sweep.C:
 			b.handOverEnded()
 			b.expireRetained()
-			b.sweep()
+			b.sweep(&expiring)
 			report.update(b)
 		}
 	}
@@ -45,7 +46,7 @@ func (b *Broker) wakeHousekeeping() {
 	}
 }
 
-// watch has housekeeping visit the session until it needs that no more. It needs the lock.
+// watch has housekeeping visit the session, and again for as long as it needs that. It needs the lock.
 func (b *Broker) watch(s *session) {
 	if !s.watched {
 		s.watched = true
@@ -53,8 +54,17 @@ func (b *Broker) watch(s *session) {
 	}
 }
 
+// expiringQueues are the sessions that have messages which may expire. Only housekeeping uses it.
+type expiringQueues struct {
+	sessions map[*session]struct{}
+	// rest is how many sweeps pass before they are all looked at again, so that an idle node's cost does not grow with them.
+	rest int
+}
+
+const queuesPerSweep = 2000
+
 // sweep takes the lock.
-func (b *Broker) sweep() {
+func (b *Broker) sweep(expiring *expiringQueues) {
 	batch := b.Begin()
 	nowUnixMs, ttl := batch.nowUnixMs, b.settings.MessageTTL
 	b.index.trimCache(b.memory)
@@ -63,19 +73,37 @@ func (b *Broker) sweep() {
 		b.watchStalls()
 	}
 	var mayExpire []*session
-	for s := range b.watched {
-		expiring := s.queue.Waiting() > 0 && (ttl != 0 || s.lastExpiryUnixMs != 0)
-		if expiring {
-			mayExpire = append(mayExpire, s)
+	review := func(s *session) bool {
+		if s.ended || s.queue.Waiting() == 0 || ttl == 0 && s.lastExpiryUnixMs == 0 {
+			s.lastExpiryUnixMs = 0
+			return false
 		}
-		if s.lastExpiryUnixMs <= nowUnixMs || s.queue.Waiting() == 0 {
+		if mayExpire = append(mayExpire, s); s.lastExpiryUnixMs <= nowUnixMs {
 			s.lastExpiryUnixMs = 0
 		}
-		if busy := s.conn != nil && s.conn.sweep(batch); !busy && !expiring {
+		return true
+	}
+	if expiring.rest--; expiring.rest < 0 {
+		for s := range expiring.sessions {
+			if s.watched || !review(s) {
+				delete(expiring.sessions, s)
+			}
+			batch.yieldAfter(1)
+		}
+		expiring.rest = len(expiring.sessions) / queuesPerSweep
+	}
+	for s := range b.watched {
+		if review(s) {
+			expiring.sessions = with(expiring.sessions, s)
+		}
+		if s.conn == nil || !s.conn.sweep(batch) {
 			s.watched = false
 			delete(b.watched, s)
 		}
 		batch.yieldAfter(1)
+	}
+	if len(b.watched) == 0 {
+		b.watched = map[*session]struct{}{} // a range over a map takes as long as when it was largest
 	}
 	batch.Commit()
 

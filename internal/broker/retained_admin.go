@@ -146,7 +146,7 @@ func (b *Broker) clearRetained(topic string, asOfUnixMs int64, localOnly bool, r
 	switch {
 	case present.Topic == "":
 		return nil
-	case present.ArrivedUnixMs > asOfUnixMs:
+	case timeSpan{asOfUnixMs, batch.nowUnixMs}.has(present.ArrivedUnixMs):
 		result.Spared++
 		return nil
 	}

@@ -17,6 +17,9 @@ const (
 	// placesPerRead bounds a read that finds little, so that replies can go out in between.
 	placesPerRead = 8192
 
+	// maxLikeFeeds is how many feeds with the same filters a session is owed. A client on a bad link may subscribe on every connection.
+	maxLikeFeeds = 4
+
 	feedBytes     = 512
 	feedSentBytes = 80
 	// feedDone is the place of a feed that has been read to its end.
@@ -29,21 +32,27 @@ const (
 // IDs, and puts them ahead of every message that is published later. The broker's lock guards it.
 type retainedFeed struct {
 	// These never change.
-	filters          []feedFilter
-	index            func() *topictree.Filters[tag] // built on first use
-	from, before     uint64
-	subscribedUnixMs int64
+	filters      []feedFilter
+	index        func() *topictree.Filters[tag] // built on first use
+	from, before uint64
 
-	values durability.RetainedSnapshot
-	// renewed is set if values is later than the SUBSCRIBE. The newer values in it are passed
-	// over, as the session has them as ordinary messages.
+	subscribedUnixMs int64
+	values           durability.RetainedSnapshot
+	// renewed is set if values is later than the SUBSCRIBE. The values that arrived in
+	// between are passed over, as the session has them as ordinary messages.
 	renewed   bool
+	between   timeSpan
 	shedBytes int64 // Tx.RetainedShedBytes when values was taken
 
 	at   feedPosition
 	next uint64               // the index for the next copy above QoS 0
 	sent map[uint64]sentValue // the unacknowledged ones, by index
 }
+
+// timeSpan has an end because a clock that is slow puts the values from before the start in the future.
+type timeSpan struct{ afterUnixMs, untilUnixMs int64 }
+
+func (s timeSpan) has(unixMs int64) bool { return s.afterUnixMs < unixMs && unixMs <= s.untilUnixMs }
 
 type feedFilter struct {
 	filter string
@@ -69,7 +78,7 @@ var copyBuffers = sync.Pool{New: func() any { return new([maxTakeCount]feedCopy)
 type feedRead struct {
 	feed    *retainedFeed
 	values  durability.RetainedSnapshot
-	renewed bool
+	between timeSpan
 	at      feedPosition
 
 	copies       []feedCopy
@@ -99,19 +108,43 @@ func (s *session) startFeed(batch *Batch, subs []*subscription) {
 		}
 		filters[i] = feedFilter{sub.Filter, t}
 	}
+	s.dropLikeFeeds(batch, filters)
 	from := s.queue.NextIndex()
 	f := newRetainedFeed(filters, from, from+uint64(batch.tx.RetainedCount()*min(len(subs), maxFeedCopies))+1, batch.nowUnixMs)
 	s.addFeed(batch, f)
+	s.saveFeed(batch, f)
+	batch.touch(s.conn)
+}
+
+func (s *session) saveFeed(batch *Batch, f *retainedFeed) {
 	if s.durable() && !s.queue.InMemory() && f.isAcknowledged() {
 		batch.tx.Put(s.queue, feedKey(f.from), f.encode(batch.tx.ClockOffsetMs()))
 	}
-	batch.touch(s.conn)
+}
+
+// dropLikeFeeds makes way for a feed that will send the same topics, with their later values.
+func (s *session) dropLikeFeeds(batch *Batch, filters []feedFilter) {
+	like := 0
+	batch.steps += len(s.feeds)
+	s.dropFeeds(batch, func(f *retainedFeed) bool {
+		if !slices.Equal(f.filters, filters) {
+			return false
+		}
+		like++
+		return like >= maxLikeFeeds && f.at == feedPosition{}
+	})
+}
+
+func (f *retainedFeed) takeSnapshot(batch *Batch) {
+	if f.values, f.shedBytes = batch.tx.RetainedSnapshot(), batch.tx.RetainedShedBytes(); f.renewed {
+		f.between = timeSpan{f.subscribedUnixMs, batch.nowUnixMs}
+	}
 }
 
 // addFeed takes a feed that follows the session's others.
 func (s *session) addFeed(batch *Batch, f *retainedFeed) {
 	b := batch.broker
-	f.values, f.shedBytes = batch.tx.RetainedSnapshot(), batch.tx.RetainedShedBytes()
+	f.takeSnapshot(batch)
 	batch.tx.SkipTo(s.queue, f.before)
 	s.feeds, b.retained.feeds = append(s.feeds, f), with(b.retained.feeds, f)
 	s.feedBytes += f.bytes()
@@ -159,11 +192,11 @@ func (s *session) feedFrom(index uint64) *retainedFeed {
 
 // value reads a place as the subscription saw it.
 func (r *feedRead) value(place int, m *router.Message) bool {
-	return r.values.At(place, m) && (!r.renewed || m.ArrivedUnixMs <= r.feed.subscribedUnixMs)
+	return r.values.At(place, m) && !r.between.has(m.ArrivedUnixMs)
 }
 
 func (f *retainedFeed) newRead() feedRead {
-	return feedRead{feed: f, values: f.values, renewed: f.renewed, at: f.at}
+	return feedRead{feed: f, values: f.values, between: f.between, at: f.at}
 }
 
 // run finds the next copies within the limits of the options, where only those above QoS 0 count towards MaxCount.
@@ -306,7 +339,8 @@ func (r *retainedMessages) renewFeeds(batch *Batch) {
 	r.renewedAtBytes = shed
 	for f := range r.feeds {
 		if shed-f.shedBytes >= step {
-			f.values, f.shedBytes, f.renewed = batch.tx.RetainedSnapshot(), shed, true
+			f.renewed = true
+			f.takeSnapshot(batch)
 		}
 	}
 }
