@@ -106,8 +106,10 @@ func (s *settings) owns(who identity) bool {
 	return who.proof != anonymous || s.policy.HasPasswords() || s.ACLFile != ""
 }
 
-func (s *session) mayPublish(topic string) bool {
-	return (!strings.HasPrefix(topic, "$") || !isReserved(topic)) && s.permissions.CanWrite(topic)
+func (s *session) mayPublish(topic string) bool { return mayPublish(s.permissions, topic) }
+
+func mayPublish(permissions *access.Permissions, topic string) bool {
+	return (!strings.HasPrefix(topic, "$") || !isReserved(topic)) && permissions.CanWrite(topic)
 }
 
 // isReserved leaves open the one $SYS topic on which a Mosquitto bridge reports its state.

@@ -36,6 +36,8 @@ type Batch struct {
 	message  router.Message
 	plan     Plan
 	mustSync bool
+	// publishing, unless nil, is the client's PUBLISH that is being handled.
+	publishing *packet
 	// lastingPayload, unless nil, starts a payload that will never change, and so may be kept without a copy.
 	lastingPayload *byte
 }
@@ -79,7 +81,7 @@ func (b *Batch) commit(claimed []*conn) (durability.Position, []*conn) {
 	}
 	clear(b.touched)
 	b.touched = b.touched[:0]
-	b.message, b.lastingPayload = router.Message{}, nil
+	b.message, b.publishing, b.lastingPayload = router.Message{}, nil, nil
 	b.plan.Reset()
 	broker := b.broker
 	broker.mu.Unlock()
@@ -92,6 +94,15 @@ func (b *Batch) touch(c *conn) {
 		c.touched = true
 		b.touched = append(b.touched, c)
 	}
+}
+
+// match returns who may hear a topic. The result is valid until the next call.
+func (b *Batch) match(topic string) *match {
+	index := &b.broker.index
+	if p := b.publishing; p != nil && p.foreseen.match != nil && p.foreseen.generation == index.generation && p.publish.Topic == topic {
+		return p.foreseen.match
+	}
+	return index.match(topic)
 }
 
 // enter passes a client's own message through the gate.

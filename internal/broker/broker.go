@@ -1,8 +1,8 @@
 // Package broker is the local MQTT broker: sessions, subscriptions, retained
 // messages and wills, kept in the log.
 //
-// A connection has three parts. Its reader, the one lasting goroutine, decodes a
-// whole read and hands the packets, in one Batch, to the receiver (requests and
+// A connection has three parts. Its reader, the one lasting goroutine, decodes, checks and matches a
+// whole read without the lock, and hands the packets, in one Batch, to the receiver (requests and
 // publishes) or the sender (acknowledgements). A publish is planned and applied,
 // which puts it in the subscribers' queues. Each subscriber's writer, a goroutine
 // only while there is something to send, has the sender take from that queue and
@@ -82,7 +82,7 @@ type Broker struct {
 	readBuffers  atomic.Int64  // the pooled ones that readers have
 	progress     atomic.Uint64 // gives each step of a transfer a number of its own
 
-	mu        sync.Mutex // guards all below
+	mu        timedMutex // guards all below
 	batch     Batch      // the one that Begin hands out
 	settings  *settings
 	stopping  bool
@@ -158,7 +158,7 @@ func (b *Broker) Reconfigure(cfg config.Broker, policy *access.Policy) {
 		b.scheduleStatistics()
 	}
 	b.eachSession(batch, func(s *session) {
-		s.setPermissions(policy)
+		s.setPermissions(b)
 		b.index.invalidate()
 		if cfg.MessageTTL != 0 {
 			b.watch(s)

@@ -11,11 +11,7 @@ import (
 // buffer returns the bytes that the next packet is appended to.
 func (w *writer) buffer() []byte {
 	if w.out == nil {
-		b := w.conn.broker
-		if w.out, _ = outputPool(min(w.largestOutputBytes, b.roundBytes())).Get().(*output); w.out == nil {
-			w.out = new(output)
-		}
-		w.out.broker = b
+		w.out = w.conn.broker.newOutput(w.largestOutputBytes)
 	}
 	return w.out.bytes
 }
@@ -52,12 +48,9 @@ func (w *writer) appendPubrel(index uint64) {
 // [MQTT-3.1.2-25]. A large payload is not copied, so it must never change.
 func (w *writer) appendPublish(m *router.Message, t tag, packetID uint16, dup bool, nowUnixMs int64) bool {
 	c := w.conn
-	p := mqtt.NewPublish(m, nowUnixMs)
-	p.QoS, p.Retain, p.PacketID, p.Dup = t.qosFor(m), m.Retain && t.keepsRetain(), packetID, dup
-	if len(t) > 1 {
-		var few [4]uint32
-		p.SubscriptionIDs = t.appendSubscriptionIDs(few[:0])
-	}
+	var few [4]uint32
+	p := t.publish(m, nowUnixMs, few[:0])
+	p.PacketID, p.Dup = packetID, dup
 	spareBytes := c.maxPacketBytes - p.Size(c.version)
 	if spareBytes < 0 {
 		return false
@@ -65,19 +58,62 @@ func (w *writer) appendPublish(m *router.Message, t tag, packetID uint16, dup bo
 	if w.aliases.limit > 0 && spareBytes >= maxAliasBytes {
 		p.Topic, p.TopicAlias = w.aliases.shorten(m.Topic)
 	}
-	buffer := w.buffer()
-	if out := w.out; len(p.Payload) < largePayloadBytes {
-		out.extend(p.Append(buffer, c.version))
-	} else {
-		out.extend(p.AppendHeader(buffer, c.version))
-		c.broker.reservations.pin(m.Payload)
-		out.large = append(out.large, largePayload{len(out.bytes), m.Payload})
-		out.largeBytes += len(m.Payload)
-	}
+	w.buffer()
+	w.out.appendPublish(&p, m.Payload, c.version)
 	c.broker.counters.packetsSent++
 	c.broker.counters.messagesSent++
 	if c.broker.tracer.On() {
 		c.sender.traceSent(m, p.QoS, packetID, dup)
 	}
 	return true
+}
+
+// publish returns a session's copy of a message, without a packet ID. Its subscription identifiers go into ids.
+func (t tag) publish(m *router.Message, nowUnixMs int64, ids []uint32) mqtt.Publish {
+	p := mqtt.NewPublish(m, nowUnixMs)
+	if p.QoS, p.Retain = t.qosFor(m), m.Retain && t.keepsRetain(); len(t) > 1 {
+		p.SubscriptionIDs = t.appendSubscriptionIDs(ids)
+	}
+	return p
+}
+
+// encodesPlainly reports whether the entries from an index on need no decision that takes the lock.
+func (w *writer) encodesPlainly(from uint64) bool {
+	c := w.conn
+	s := c.session
+	return w.aliases.limit == 0 && len(c.sender.qos0.items) == 0 && !c.closing && !c.broker.tracer.On() &&
+		from >= c.sender.resumeEnd && from >= s.recheckBefore
+}
+
+// encodeAhead encodes entries without the lock, for use if encodesPlainly still holds once it is taken.
+// It returns nil if one is too large for the client.
+func (c *conn) encodeAhead(entries []durability.Entry, likelyBytes int, nowUnixMs int64) *output {
+	out := c.broker.newOutput(likelyBytes)
+	var few [4]uint32
+	for i := range entries {
+		e := &entries[i]
+		p := tag(e.Tag).publish(&e.Message, nowUnixMs, few[:0])
+		if p.PacketID, p.Dup = packetID(e.Index), e.Resent; p.Size(c.version) > c.maxPacketBytes {
+			out.release()
+			return nil
+		}
+		out.appendPublish(&p, e.Message.Payload, c.version)
+	}
+	return out
+}
+
+// adopt puts so many messages from encodeAhead behind what the output has.
+func (w *writer) adopt(encoded *output, messages int) {
+	w.conn.broker.counters.packetsSent += uint64(messages)
+	w.conn.broker.counters.messagesSent += uint64(messages)
+	if w.out == nil {
+		w.out = encoded
+		return
+	}
+	for _, large := range encoded.large {
+		w.out.large = append(w.out.large, largePayload{len(w.out.bytes) + large.offset, large.payload})
+	}
+	w.out.extend(append(w.out.bytes, encoded.bytes...))
+	w.out.largeBytes, encoded.large = w.out.largeBytes+encoded.largeBytes, nil
+	encoded.release()
 }

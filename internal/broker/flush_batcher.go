@@ -2,6 +2,7 @@ package broker
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,6 +13,8 @@ const (
 	// A read of at most batchedPackets, within batchedGap of another client's, has its writes batched.
 	batchedPackets = 8
 	batchedGap     = 100 * time.Microsecond
+	// A client that sends again within eagerGap is taken to wait for its acknowledgements.
+	eagerGap = 500 * time.Microsecond
 )
 
 // flushBatcher batches the writes for many clients that each send a little at a
@@ -30,20 +33,47 @@ type flushBatcher struct {
 // commitAndFlush ends the batch in which c's reader handled so many packets, and
 // runs the writers that now have work in the cheapest way.
 func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
-	batched := packets <= batchedPackets && f.lastReader != c && batch.began.Sub(f.lastRead) < batchedGap
-	f.lastReader, f.lastRead = c, batch.began
+	gap := batch.began.Sub(f.lastRead)
+	batched := packets <= batchedPackets && f.lastReader != c && gap < batchedGap
+	eager := f.lastReader == c && gap < eagerGap
+	if len(batch.touched) > 1 || c.writer.hasWork() { // a subscriber's acknowledgement is no sign of a crowd
+		f.lastReader, f.lastRead = c, batch.began
+	}
 
 	var few [maxInlineWriters]*conn
 	_, claimed := batch.commit(few[:0])
-	if batched && len(claimed) > 0 {
+	switch {
+	case len(claimed) == 0:
+	case batched:
 		f.add(claimed)
-		return
+	case len(claimed) <= maxInlineWriters:
+		if writeFew(claimed, c, eager); eager && packets <= batchedPackets {
+			c.reader.packets.ExpectSoon()
+		}
+	default:
+		for _, target := range claimed {
+			if target != c {
+				go target.writer.writeLoop()
+			}
+		}
+		if slices.Contains(claimed, c) {
+			c.writer.writeInline(c.writer.collectInline())
+		}
 	}
-	for _, target := range claimed {
-		if len(claimed) <= maxInlineWriters || target == c {
-			target.writer.writeInline()
-		} else {
-			go target.writer.writeLoop()
+}
+
+// writeFew collects for all before it writes to any, so that one log write covers them.
+// Deliveries go first, unless the publisher is eager for its acknowledgement.
+func writeFew(claimed []*conn, publisher *conn, eager bool) {
+	var outputs [maxInlineWriters]*output
+	for i, c := range claimed {
+		outputs[i] = c.writer.collectInline()
+	}
+	for _, publishersTurn := range [...]bool{eager, !eager} {
+		for i, c := range claimed {
+			if (c == publisher) == publishersTurn {
+				c.writer.writeInline(outputs[i])
+			}
 		}
 	}
 }
@@ -64,6 +94,6 @@ func (f *flushBatcher) flush() {
 	f.waiting = nil
 	f.mu.Unlock()
 	for _, c := range claimed {
-		c.writer.writeInline()
+		c.writer.writeInline(c.writer.collectInline())
 	}
 }

@@ -162,7 +162,7 @@ func (h *handshake) attach(batch *Batch, connect *mqtt.Connect, connack *mqtt.Co
 	s.certified = s.certified || c.identity.proof == byCertificate
 	if !connack.SessionPresent || s.unclaimed { // any other session that changes user is under no ACL
 		s.unclaimed = false
-		s.setPermissions(b.settings.policy)
+		s.setPermissions(b)
 	}
 	s.save(batch)
 	s.setWill(batch, connect.Will)

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"holdfast/internal/api/memory"
 	"holdfast/internal/mqtt"
@@ -54,8 +56,14 @@ type match struct {
 }
 
 // subscriptionIndex finds the subscribers of a topic, and remembers them until
-// a subscription or a permission changes. The broker's lock guards it.
+// a subscription or a permission changes. Its methods need the broker's lock, except matchAhead.
 type subscriptionIndex struct {
+	// mu guards the cache and the walks. What a walk reads changes under both it and the broker's lock:
+	// the filters and their members, the generation, and a subscriber's permissions and ended.
+	mu sync.Mutex
+	// wanted is set while the holder of the broker's lock waits for mu, so that it waits for one walk at most.
+	wanted atomic.Bool
+
 	filters     topictree.Filters[*filterEntry]
 	count       int
 	sharedCount int
@@ -70,9 +78,23 @@ type subscriptionIndex struct {
 	walks                         uint64
 }
 
-func (x *subscriptionIndex) invalidate() { x.generation++ }
+func (x *subscriptionIndex) lock() {
+	if !x.mu.TryLock() {
+		x.wanted.Store(true)
+		x.mu.Lock()
+		x.wanted.Store(false)
+	}
+}
+
+func (x *subscriptionIndex) invalidate() {
+	x.lock()
+	defer x.mu.Unlock()
+	x.generation++
+}
 
 func (x *subscriptionIndex) add(sub *subscription) {
+	x.lock()
+	defer x.mu.Unlock()
 	group, filter := router.SplitShare(sub.Filter)
 	entry, ok := x.filters.Get(filter)
 	if !ok {
@@ -93,10 +115,12 @@ func (x *subscriptionIndex) add(sub *subscription) {
 	sub.slot = len(a.members)
 	a.members = append(a.members, sub)
 	x.count++
-	x.invalidate()
+	x.generation++
 }
 
 func (x *subscriptionIndex) remove(sub *subscription) {
+	x.lock()
+	defer x.mu.Unlock()
 	group, filter := router.SplitShare(sub.Filter)
 	entry, _ := x.filters.Get(filter)
 	a := &entry.ordinary
@@ -115,7 +139,7 @@ func (x *subscriptionIndex) remove(sub *subscription) {
 		x.filters.Delete(filter)
 	}
 	x.count--
-	x.invalidate()
+	x.generation++
 }
 
 // group returns the members of a $share filter, or nil.
@@ -128,13 +152,46 @@ func (x *subscriptionIndex) group(sharedFilter string) *subscriberSet {
 }
 
 func (x *subscriptionIndex) match(topic string) *match {
+	x.lock()
+	defer x.mu.Unlock()
+	found := x.cached(topic)
+	if found == nil {
+		found = &x.uncached
+		x.walk(topic, found)
+	}
+	return found
+}
+
+// nobody is the match of every topic while there are no subscriptions.
+var nobody match
+
+// matchAhead is match without the broker's lock. It returns nil rather than wait, or take much memory.
+// The result may be read only under that lock, and only if the generation is still the same.
+func (x *subscriptionIndex) matchAhead(topic string) (found *match, generation uint64) {
+	const mostUncached = 2
+	if x.wanted.Load() || !x.mu.TryLock() {
+		return nil, 0
+	}
+	defer x.mu.Unlock()
+	if found = x.cached(topic); found == nil {
+		found = new(match)
+		if x.walk(topic, found); len(found.recipients)+len(found.groups) > mostUncached {
+			return nil, 0
+		}
+	}
+	return found, x.generation
+}
+
+// cached returns nil if the cache has no room for the topic. It needs mu.
+func (x *subscriptionIndex) cached(topic string) *match {
 	found := x.cache[topic]
 	switch {
 	case found != nil && found.generation == x.generation:
 		return found
-	case x.cacheBytes >= x.cacheLimitBytes || x.count == 0:
-		x.walk(topic, &x.uncached)
-		return &x.uncached
+	case x.count == 0:
+		return &nobody
+	case x.cacheBytes >= x.cacheLimitBytes:
+		return nil
 	case found == nil:
 		if x.cache == nil {
 			x.cache = map[string]*match{}
@@ -151,6 +208,8 @@ func (x *subscriptionIndex) match(topic string) *match {
 
 // trimCache lets a full cache follow the traffic, and a stale one let go of ended sessions.
 func (x *subscriptionIndex) trimCache(budget *memory.Budget) {
+	x.lock()
+	defer x.mu.Unlock()
 	x.cacheLimitBytes = int(min(maxCacheBytes, budget.Limit()/32))
 	budget.Add(memory.Caches, int64(x.cacheBytes-x.chargedBytes))
 	if x.chargedBytes = x.cacheBytes; x.cacheBytes >= x.cacheLimitBytes || x.trimmedAt != x.generation {

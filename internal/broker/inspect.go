@@ -1,5 +1,7 @@
 package broker
 
+import "time"
+
 // Stats is a snapshot of the broker. Received, Sent and Dropped count messages since the start.
 type Stats struct {
 	Connected, Sessions, Subscriptions, Retained, Queued int
@@ -11,6 +13,7 @@ type Stats struct {
 	counters
 	persistentSessions, inFlight, heldQoS0 int
 	queuedBytes, retainedBytes             int64
+	lockHeld                               time.Duration
 }
 
 // Stats returns the current figures.
@@ -26,7 +29,7 @@ func (b *Broker) stats(batch *Batch) Stats {
 		Retained: batch.tx.RetainedCount(), retainedBytes: batch.tx.RetainedBytes(),
 		Received: b.counters.messagesReceived, Sent: b.counters.messagesSent,
 		GaveWay: b.counters.gaveWay, WaitingForMemory: int(b.reservations.waiting.Load()),
-		counters: b.counters,
+		counters: b.counters, lockHeld: b.mu.held,
 	}
 	for kind, count := range stats.lost {
 		if loss(kind).isDrop() || loss(kind) == discardedSlowReader {

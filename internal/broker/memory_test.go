@@ -329,7 +329,7 @@ func TestMemoryIsChargedInFull(t *testing.T) {
 	}
 	newSession := func(batch *Batch, n int) *session {
 		s := batch.broker.sessions.create(batch, "client-"+strconv.Itoa(n), true, false)
-		s.setPermissions(batch.broker.settings.policy)
+		s.setPermissions(batch.broker)
 		s.save(batch)
 		s.setWill(batch, nil)
 		return s

@@ -7,6 +7,7 @@ import (
 
 	"holdfast/durability"
 	"holdfast/internal/api/memory"
+	"holdfast/internal/mqtt"
 )
 
 const (
@@ -59,6 +60,27 @@ func outputPool(bytes int) *sync.Pool {
 		return &smallOutputs
 	}
 	return &bulkOutputs
+}
+
+func (b *Broker) newOutput(likelyBytes int) *output {
+	out, _ := outputPool(min(likelyBytes, b.roundBytes())).Get().(*output)
+	if out == nil {
+		out = new(output)
+	}
+	out.broker = b
+	return out
+}
+
+// appendPublish takes p's payload apart from p, so that p can stay on the stack.
+func (o *output) appendPublish(p *mqtt.Publish, payload []byte, version mqtt.Version) {
+	if len(payload) < largePayloadBytes {
+		o.extend(p.Append(o.bytes, version))
+		return
+	}
+	o.extend(p.AppendHeader(o.bytes, version))
+	o.broker.reservations.pin(payload)
+	o.large = append(o.large, largePayload{len(o.bytes), payload})
+	o.largeBytes += len(payload)
 }
 
 func (o *output) size() int {

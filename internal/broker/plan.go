@@ -202,7 +202,7 @@ func (b *Batch) Plan(p *Plan, from Publisher, m *router.Message) (form int) {
 func (b *Batch) planForm(p *Plan, from Publisher, m *router.Message, retain bool) *Form {
 	f, limits := p.addForm(m), b.broker.settings
 	f.matched = true
-	found := b.broker.index.match(m.Topic)
+	found := b.match(m.Topic)
 	for i := range found.recipients {
 		r := &found.recipients[i]
 		t := r.tag

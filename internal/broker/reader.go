@@ -22,6 +22,7 @@ type reader struct {
 	input    input
 	decoder  mqtt.Decoder
 	deadline time.Time
+	rules    rules // as they were when it last had the lock
 
 	// The broker's lock guards these.
 	aliases inboundAliases
@@ -35,6 +36,9 @@ func (r *reader) readLoop() {
 	defer r.finish()
 	c.broker.mu.Lock()
 	open := !c.closing
+	if open {
+		r.rules = c.rules()
+	}
 	c.broker.mu.Unlock()
 	for open {
 		open = r.handleRead(r.fill())
@@ -67,27 +71,35 @@ func (r *reader) renewDeadline() {
 	}
 }
 
-// handleRead handles all the packets of one read under one lock and in one commit, unless that takes long.
+// handleRead handles all the packets of one read under one lock and in one commit, unless they are very many or take long.
 func (r *reader) handleRead(err error) (open bool) {
 	c := r.conn
+	var ahead *lookahead
+	if err == nil {
+		ahead = r.lookAhead()
+	}
 	batch := c.broker.Begin()
 	packets := 0
-	for ; err == nil && !c.closing; packets++ {
-		frame, ok := r.packets.Next()
-		if !ok {
+	for ahead != nil {
+		packets += len(ahead.packets) + len(ahead.acks)
+		if err = r.handleAll(batch, ahead); err != nil || c.closing || !ahead.full {
 			break
 		}
-		if err = r.handle(batch, frame); err == nil {
-			batch.yieldAfter(1)
-		}
+		batch.unlocked(func() {
+			r.endLookahead(ahead)
+			ahead = r.lookAhead()
+		})
 	}
 	if err != nil {
 		c.close(batch, err)
 	}
 	batch.touch(c) // last, so that subscribers are served first and one log write covers both
-	open = !c.closing
+	open, r.rules = !c.closing, c.rules()
 	resumed := r.pause()
 	c.broker.flushes.commitAndFlush(batch, c, packets)
+	if ahead != nil {
+		r.endLookahead(ahead)
+	}
 	r.input.release()
 	if resumed != nil {
 		return r.awaitResume(resumed)
@@ -95,9 +107,42 @@ func (r *reader) handleRead(err error) (open bool) {
 	return open
 }
 
-// handle decodes a packet, and gives it to the part that answers it.
-func (r *reader) handle(batch *Batch, frame mqtt.Frame) (err error) {
+// handleAll stops early if the connection closes.
+func (r *reader) handleAll(batch *Batch, ahead *lookahead) error {
+	acked := 0
+	for i := range ahead.packets {
+		p := &ahead.packets[i]
+		if err := r.handleAcks(batch, ahead.acks[acked:p.acksBefore]); err != nil || r.conn.closing {
+			return err
+		}
+		if err := r.handle(batch, p); err != nil {
+			return err
+		}
+		acked = p.acksBefore
+		batch.yieldAfter(1)
+	}
+	if err := r.handleAcks(batch, ahead.acks[acked:]); err != nil {
+		return err
+	}
+	return ahead.err
+}
+
+func (r *reader) handleAcks(batch *Batch, acks []mqtt.ShortAck) error {
 	c := r.conn
+	for i := 0; i < len(acks) && !c.closing; i++ {
+		c.broker.counters.packetsReceived++
+		c.broker.counters.bytesReceived += mqtt.ShortAckBytes
+		if err := c.sender.onAck(batch, &mqtt.Ack{Type: acks[i].Type, PacketID: acks[i].PacketID}); err != nil {
+			return err
+		}
+		batch.yieldAfter(1)
+	}
+	return nil
+}
+
+// handle decodes a packet if need be, and gives it to the part that answers it.
+func (r *reader) handle(batch *Batch, next *packet) (err error) {
+	c, frame := r.conn, next.frame
 	c.broker.counters.packetsReceived++
 	c.broker.counters.bytesReceived += uint64(frame.Size)
 	if frame.Size > chunkBytes && frame.Type >= mqtt.PUBACK && frame.Type <= mqtt.PUBCOMP {
@@ -105,17 +150,17 @@ func (r *reader) handle(batch *Batch, frame mqtt.Frame) (err error) {
 	}
 	switch frame.Type {
 	case mqtt.PUBLISH:
-		var p mqtt.Publish
-		if frame.Size <= mqtt.PooledBufferBytes {
-			err = r.decoder.Publish(frame, &p)
-		} else {
-			p, err = r.decodeLargePublish(batch, frame)
+		p := &next.publish
+		if !isDecodedAhead(frame) {
+			*p, err = r.decodeLargePublish(batch, frame)
 		}
 		if err == nil && p.TopicAlias != 0 {
-			err = r.resolveAlias(&p)
+			err = r.resolveAlias(p)
 		}
 		if err == nil {
-			err = c.receiver.onPublish(batch, &p)
+			batch.publishing = next
+			err = c.receiver.onPublish(batch, p)
+			batch.publishing = nil
 		}
 	case mqtt.PUBACK, mqtt.PUBREC, mqtt.PUBCOMP:
 		var packet mqtt.Ack
@@ -183,10 +228,6 @@ func (r *reader) handleLargeAck(batch *Batch, frame mqtt.Frame) error {
 
 // decodeLargePublish also has the queues make room, as the message may be larger than what they keep free.
 func (r *reader) decodeLargePublish(batch *Batch, frame mqtt.Frame) (p mqtt.Publish, err error) {
-	if frame.Size <= chunkBytes {
-		err = r.decoder.Publish(frame, &p)
-		return p, err
-	}
 	batch.broker.makeRoom(batch, int64(frame.Size)+chunkBytes)
 	var room []byte
 	p, err = decode(r, batch, frame, func(frame mqtt.Frame) (p mqtt.Publish, err error) {

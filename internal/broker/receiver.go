@@ -67,10 +67,11 @@ func (rc *receiver) accept(batch *Batch, p *mqtt.Publish) outcome {
 	if b.tracer.On() {
 		b.tracePublish(s, p.Message(batch.nowUnixMs), "")
 	}
-	if b.settings.tooDeep(p.Topic) {
+	switch {
+	case batch.publishing != nil && batch.publishing.foreseen.allowedBy == rc.conn.rules():
+	case b.settings.tooDeep(p.Topic):
 		return rc.refuse(batch, p, refusedTooDeep, outcome{mqtt.TopicNameInvalid, lossDetails[refusedTooDeep]})
-	}
-	if !s.mayPublish(p.Topic) {
+	case !s.mayPublish(p.Topic):
 		return rc.refuse(batch, p, refusedNotAuthorized, outcome{mqtt.NotAuthorized, lossDetails[refusedNotAuthorized]})
 	}
 	from := Publisher{session: s, Resent: p.Dup && p.QoS == 1} // a repeat at QoS 2 never gets this far

@@ -118,7 +118,7 @@ func (b *Broker) adopt(batch *Batch, s *session) {
 		batch.tx.SetKeep(s.queue, keep)
 		s.logged = keep != durability.KeepNothing
 	}
-	s.setPermissions(b.settings.policy)
+	s.setPermissions(b)
 	for _, sub := range s.subscriptions {
 		sub.session = s
 		s.subscriptionBytes += filterBytes(sub.Filter)

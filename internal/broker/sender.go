@@ -134,9 +134,16 @@ func (sn *sender) nextRead() (options durability.ReadOptions, ok bool) {
 	return options, false
 }
 
-// deliver encodes the entries that were taken with the options of nextRead, and adds them to the window.
-func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken) {
+// deliver adds the entries that were taken with the options of nextRead to the output and to the window.
+// It takes over encoded, which is nil or what encodeAhead made of them.
+func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken, encoded *output) {
 	c, s, nowUnixMs := sn.conn, sn.conn.session, options.NowUnixMs
+	isEncoded := encoded != nil && c.writer.encodesPlainly(options.From)
+	if isEncoded {
+		c.writer.adopt(encoded, len(taken.Entries))
+	} else if encoded != nil {
+		encoded.release()
+	}
 	if c.broker.counters.lost[droppedExpired] += uint64(taken.Expired); c.closing {
 		return
 	}
@@ -150,7 +157,10 @@ func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken
 		if len(sn.qos0.items) > 0 {
 			sn.flushQoS0(e.Index, math.MaxInt, math.MaxInt, nowUnixMs) // nextRead has bounded these
 		}
-		awaited, ok := sn.deliverEntry(e, nowUnixMs)
+		awaited, ok := firstAnswer(e), true
+		if !isEncoded {
+			awaited, ok = sn.deliverEntry(e, nowUnixMs)
+		}
 		if !ok {
 			undeliverable = append(undeliverable, e.Index)
 			continue
@@ -183,17 +193,23 @@ func (sn *sender) afterRound(nowUnixMs int64) {
 	sn.armRetry(nowUnixMs)
 }
 
+// firstAnswer is what the client answers an entry's PUBLISH with.
+func firstAnswer(e *durability.Entry) mqtt.Type {
+	if tag(e.Tag).qosFor(&e.Message) == 2 {
+		return mqtt.PUBREC
+	}
+	return mqtt.PUBACK
+}
+
 // deliverEntry encodes an entry's next step, and returns the answer to expect.
 func (sn *sender) deliverEntry(e *durability.Entry, nowUnixMs int64) (awaited mqtt.Type, ok bool) {
 	c := sn.conn
 	s, t := c.session, tag(e.Tag)
-	awaited = mqtt.PUBACK
-	if t.qosFor(&e.Message) == 2 {
+	if awaited = firstAnswer(e); awaited == mqtt.PUBREC {
 		if _, released := s.released[e.Index]; released { // [MQTT-4.3.3-6], [MQTT-4.4.0-1]
 			c.writer.appendPubrel(e.Index)
 			return mqtt.PUBCOMP, true
 		}
-		awaited = mqtt.PUBREC
 	}
 	switch {
 	case e.Index < s.recheckBefore && !s.permissions.CanRead(e.Message.Topic):

@@ -59,21 +59,24 @@ type session struct {
 	endedByOperator bool
 	repeats         repeats
 
-	// Scratch space for subscriptionIndex.walk.
+	// Scratch space for subscriptionIndex.walk, under that index's lock.
 	lastWalk    uint64
 	recipientAt int
 }
 
 func (s *session) durable() bool { return s.persistent && s.logged }
 
-func (s *session) setPermissions(policy *access.Policy) {
+func (s *session) setPermissions(b *Broker) {
 	if s.username == programUser && s.certified {
 		return
 	}
 	if s.unclaimed {
 		return // it queues everything, and its claimant's rules decide at delivery
 	}
-	s.permissions = policy.Permissions(s.clientID, s.username)
+	permissions := b.settings.policy.Permissions(s.clientID, s.username)
+	b.index.lock()
+	s.permissions = permissions
+	b.index.mu.Unlock()
 	s.recheckBefore = s.queue.NextIndex()
 }
 
@@ -147,7 +150,9 @@ func (s *session) advance(batch *Batch) {
 func (s *session) end(batch *Batch) {
 	broker := batch.broker
 	s.stopTimer(broker)
+	broker.index.lock()
 	s.ended = true
+	broker.index.mu.Unlock()
 	s.endSubscriptions(batch)
 	s.dropFeeds(batch, anyFeed)
 	delete(broker.watched, s)

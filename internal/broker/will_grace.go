@@ -46,7 +46,7 @@ func (s *session) endButForWill(batch *Batch) *session {
 	s.end(batch)
 	keeper := batch.broker.sessions.create(batch, record.clientID, false, true)
 	keeper.sessionRecord = record
-	keeper.setPermissions(batch.broker.settings.policy)
+	keeper.setPermissions(batch.broker)
 	keeper.save(batch)
 	keeper.setWill(batch, will)
 	return keeper

@@ -72,15 +72,19 @@ func (w *writer) writeLoop() {
 // maxInlineWaiting is the queue length from which messages may have to be read from disk.
 const maxInlineWaiting = 8192
 
-// writeInline runs one round on the caller's goroutine, which saves a hand-off.
-// Whatever might wait, for the disk or for the peer, moves to a goroutine of its own.
-func (w *writer) writeInline() {
+// collectInline and then writeInline run one round on the caller's goroutine, which saves a
+// hand-off. Whatever might wait, for the disk or for the peer, moves to a goroutine of its own.
+func (w *writer) collectInline() *output {
 	c := w.conn
 	if w.direct == nil || c.broker.log.Replicated() || c.session != nil && c.session.queue.Waiting() > maxInlineWaiting {
 		go w.writeLoop()
-		return
+		return nil
 	}
-	out := w.collect(true)
+	return w.collect(true)
+}
+
+func (w *writer) writeInline(out *output) {
+	c := w.conn
 	if out == nil {
 		return
 	}
@@ -180,10 +184,11 @@ func (w *writer) writeToSocket(out *output) error {
 	return out.writeTo(w.conn.socket, func() { w.progress.Store(w.conn.broker.progress.Add(1)) })
 }
 
-// take has the sender deliver the next entries of the queue. It needs the lock, and lets go of it while it reads.
+// take has the sender deliver the next entries of the queue. It needs the lock, and lets go of it while it reads and encodes.
 func (w *writer) take(options durability.ReadOptions) {
 	c, b := w.conn, w.conn.broker
 	b.memory.Add(memory.Output, int64(options.MaxBytes)) // so that a crowd of writers sees what the others are reading
+	plain, likelyBytes := w.encodesPlainly(options.From), w.largestOutputBytes
 	b.mu.Unlock()
 	if !c.session.queue.InMemory() {
 		b.memory.AwaitCollection(int64(options.MaxEntryBytes))
@@ -199,8 +204,12 @@ func (w *writer) take(options durability.ReadOptions) {
 	if err != nil {
 		c.fail(err)
 	}
+	var encoded *output
+	if plain && len(taken.Entries) > 0 {
+		encoded = c.encodeAhead(taken.Entries, likelyBytes, options.NowUnixMs)
+	}
 	b.mu.Lock()
-	c.sender.deliver(options, taken)
+	c.sender.deliver(options, taken, encoded)
 	clear(taken.Entries)
 	b.memory.Add(memory.Output, -int64(options.MaxBytes))
 }

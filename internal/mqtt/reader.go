@@ -5,17 +5,27 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	// PooledBufferBytes is the size of the buffer that a Reader borrows while its peer is busy.
 	PooledBufferBytes = 64 << 10
 	idleBufferBytes   = 512
+	// MaxReusedBytes is the largest frame whose memory may be used again. A larger one has a buffer that never is.
+	MaxReusedBytes = 256 << 10
+	// sizeClassBytes is the step between the sizes of the buffers in frameBuffers.
+	sizeClassBytes = 8 << 10
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([PooledBufferBytes]byte) }}
+
+// frameBuffers are for single frames that outgrow a pooled buffer.
+var frameBuffers [MaxReusedBytes/sizeClassBytes + 1]sync.Pool
 
 // Budget rations a Reader's memory, beyond the few hundred bytes that it always has.
 type Budget interface {
@@ -45,6 +55,8 @@ type Reader struct {
 	buffer     []byte // buffer[start:end] is unread
 	start, end int
 	pooled     *[PooledBufferBytes]byte // backs buffer, unless that is small or has outgrown it
+	reused     *[]byte                  // backs buffer if that is from frameBuffers
+	large      bool                     // the last frame to need a buffer had one of those
 	err        error
 	budget     Budget // may be nil
 
@@ -56,6 +68,7 @@ type Reader struct {
 	small []byte
 	busy  bool // the last read brought at least as much as small holds
 	keep  bool // see KeepBuffer
+	soon  bool // see ExpectSoon
 }
 
 // NewReader reads packets of up to maxPacketBytes; 0 means MQTT's own limit.
@@ -84,6 +97,10 @@ func (r *Reader) SetBudget(budget Budget) { r.budget = budget }
 // KeepBuffer makes a source other than a TCP connection wait on a full-sized
 // buffer, which saves a read per batch where connections are few.
 func (r *Reader) KeepBuffer() { r.keep = true }
+
+// ExpectSoon has the next read of a TCP connection wait on its own thread, for a millisecond or two.
+// That spares the scheduler's hand-offs, which cost more than a lone message does. It suits one Reader at a time.
+func (r *Reader) ExpectSoon() { r.soon = runtime.GOMAXPROCS(0) > 1 } // the others need a processor meanwhile
 
 // IgnoreStrayFlags drops the reserved bits that some brokers set in a fixed header, such as the 0x92 of a SUBACK.
 func (r *Reader) IgnoreStrayFlags() { r.lenient = true }
@@ -122,6 +139,30 @@ func (r *Reader) Next() (Frame, bool) {
 	return frame, ok
 }
 
+// ShortAck is a PUBACK, PUBREC or PUBCOMP of ShortAckBytes, which has nothing but its packet ID.
+type ShortAck struct {
+	Type     Type
+	PacketID uint16
+}
+
+// ShortAckBytes is the size of a ShortAck on the wire.
+const ShortAckBytes = 4
+
+// AppendShortAcks takes those that come next in the buffer, until acks has so many.
+// They are most of what a subscriber sends, and need neither Next nor a Decoder.
+func (r *Reader) AppendShortAcks(acks []ShortAck, most int) []ShortAck {
+	rest := r.buffer[r.start:r.end]
+	for ; len(acks) < most && len(rest) >= ShortAckBytes && r.maxPacketBytes >= ShortAckBytes; rest = rest[ShortAckBytes:] {
+		ack := ShortAck{Type: Type(rest[0] >> 4), PacketID: uint16(rest[2])<<8 | uint16(rest[3])}
+		if ack.Type != PUBACK && ack.Type != PUBREC && ack.Type != PUBCOMP || rest[0]&0x0F != 0 || rest[1] != 2 || ack.PacketID == 0 {
+			break
+		}
+		acks = append(acks, ack)
+	}
+	r.start = r.end - len(rest)
+	return acks
+}
+
 // Buffered returns the bytes received and not yet taken. After a timeout, its
 // growth tells a large packet on a slow link from silence.
 func (r *Reader) Buffered() int { return r.end - r.start }
@@ -144,6 +185,8 @@ func (r *Reader) Release() {
 // Trim lets go of a buffer that was grown for a frame which has been taken. That frame is then no longer valid.
 func (r *Reader) Trim() {
 	if r.hasOwnBuffer() && r.start == r.end {
+		r.large = r.reused != nil
+		r.busy = r.busy && !r.large // a header is enough to choose the next buffer by
 		r.useSmall()
 	}
 }
@@ -158,7 +201,8 @@ func (r *Reader) makeRoom(frame Frame) error {
 		if r.end == len(r.buffer) {
 			r.grow(frame.Size)
 		}
-	case unread < PooledBufferBytes && (r.busy || r.keep || unread >= idleBufferBytes) && r.usePooled():
+	case unread < PooledBufferBytes && (r.busy || r.keep || unread >= idleBufferBytes) && !r.repeatsLarge(frame) && r.usePooled():
+		r.large = false
 	case unread < idleBufferBytes:
 		r.useSmall()
 	case r.budget == nil:
@@ -173,6 +217,12 @@ func (r *Reader) makeRoom(frame Frame) error {
 	return nil
 }
 
+// repeatsLarge reports whether a peer that has just sent a whole frame of this kind is sending
+// another. It gets the buffer for that at once, which saves a copy.
+func (r *Reader) repeatsLarge(frame Frame) bool {
+	return r.large && r.budget != nil && frame.Size > PooledBufferBytes && frame.Size <= MaxReusedBytes
+}
+
 // grow takes larger steps for a frame that has been paid for, which leaves less garbage.
 func (r *Reader) grow(frameBytes int) {
 	factor := int64(2)
@@ -180,10 +230,20 @@ func (r *Reader) grow(frameBytes int) {
 		factor = 8
 	}
 	size := min(factor*int64(r.Buffered()), int64(frameBytes))
-	if r.budget != nil && size > int64(frameBytes)/4 {
+	if r.budget != nil && size > int64(frameBytes)/4 || r.repeatsLarge(Frame{Size: frameBytes}) {
 		size = int64(frameBytes)
 	}
-	r.moveTo(make([]byte, size), nil)
+	if r.budget == nil || size < int64(frameBytes) || size <= PooledBufferBytes || size > MaxReusedBytes {
+		r.moveTo(make([]byte, size), nil)
+		return
+	}
+	class := (frameBytes + sizeClassBytes - 1) / sizeClassBytes
+	reused, _ := frameBuffers[class].Get().(*[]byte)
+	if reused == nil {
+		reused = new(make([]byte, class*sizeClassBytes))
+	}
+	r.moveTo((*reused)[:size], nil)
+	r.reused = reused
 }
 
 func (r *Reader) read() {
@@ -201,6 +261,11 @@ func (r *Reader) read() {
 
 // tryRead reports false to wait until the socket is readable.
 func (r *Reader) tryRead(fd uintptr) bool {
+	if r.soon {
+		const waitMs = 2
+		r.soon = false
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, waitMs) // the read finds out
+	}
 	if r.busy && len(r.buffer) == idleBufferBytes {
 		r.usePooled()
 	}
@@ -253,5 +318,8 @@ func (r *Reader) moveTo(buffer []byte, pooled *[PooledBufferBytes]byte) {
 			r.budget.ReturnBuffer()
 		}
 	}
-	r.buffer, r.pooled = buffer, pooled
+	if r.reused != nil {
+		frameBuffers[len(*r.reused)/sizeClassBytes].Put(r.reused)
+	}
+	r.buffer, r.pooled, r.reused = buffer, pooled, nil
 }

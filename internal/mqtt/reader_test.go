@@ -132,3 +132,22 @@ func TestQuietConnectionGivesItsBufferBack(t *testing.T) {
 		}
 	}
 }
+
+func TestShortAcksAreExactlyThoseThatTheDecoderReadsAsSuch(t *testing.T) {
+	for first := range 256 {
+		for _, rest := range [][]byte{{2, 1, 2}, {2, 0, 0}, {3, 1, 2, 0}, {0x82, 0, 1, 2}, {2, 1}} {
+			packet := append([]byte{byte(first)}, rest...)
+			var want []ShortAck
+			if frame, ok, _ := Cut(packet, MaxPacketBytes); ok && frame.Size == ShortAckBytes && slices.Contains([]Type{PUBACK, PUBREC, PUBCOMP}, frame.Type) {
+				if ack, err := (Decoder{Version: V5}).Ack(frame); err == nil {
+					want = []ShortAck{{ack.Type, ack.PacketID}}
+				}
+			}
+			reader := NewReader(bytes.NewReader(packet), 0)
+			_ = reader.Fill()
+			if got := reader.AppendShortAcks(nil, 8); !slices.Equal(got, want) || reader.Buffered() != len(packet)-len(want)*ShortAckBytes {
+				t.Errorf("% x gave %v and left %d bytes, want %v", packet, got, reader.Buffered(), want)
+			}
+		}
+	}
+}
