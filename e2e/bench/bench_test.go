@@ -5,6 +5,7 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,35 +19,54 @@ func TestMain(m *testing.M) { rig.Main(m) }
 var fanIn = load{publishers: 4, subscribers: 1, qos: 1, window: 256, lead: 4096}
 
 func BenchmarkPeers(b *testing.B) {
-	againstMemory := func(l load) func(*testing.B) {
+	against := func(l load, config string, more ...func(testing.TB) *peer) func(*testing.B) {
 		return func(b *testing.B) {
-			compare(b, l, holdfast(b, "Holdfast", ""), holdfast(b, "Holdfast, durability off", inMemory), mosquitto(b))
+			peers := slices.Concat(holdfasts(b, config), others(b, nil))
+			for _, start := range more {
+				peers = append(peers, start(b))
+			}
+			compare(b, l, peers...)
 		}
 	}
-	b.Run("fan-in", func(b *testing.B) { compare(b, fanIn, holdfast(b, "Holdfast", ""), mosquitto(b), nats(b)) })
-	b.Run("fan-out", againstMemory(load{publishers: 1, subscribers: 20, qos: 1, window: 256, lead: 1000}))
-	b.Run("fsync-always", func(b *testing.B) {
-		compare(b, load{publishers: 4, subscribers: 1, qos: 1, window: 1024, lead: 4096},
-			holdfast(b, "Holdfast", "durability: {fsync_policy: always}"), mosquitto(b))
+	withoutLog := func(t testing.TB) *peer { return holdfast(t, "Holdfast, durability off", inMemory) }
+	oneAtATime := load{publishers: 1, subscribers: 1, qos: 1, window: 1, lead: 4096}
+	paced := oneAtATime
+	paced.pace = time.Millisecond
+
+	b.Run("fan-in", against(fanIn, "", nats))
+	b.Run("fan-out", against(load{publishers: 1, subscribers: 20, qos: 1, window: 256, lead: 1000}, "", withoutLog))
+	b.Run("pairs", against(load{publishers: 100, subscribers: 100, paired: true, qos: 1, window: 32, lead: 256}, ""))
+	b.Run("tls", func(b *testing.B) {
+		secure := newCertificates(b)
+		compare(b, fanIn, slices.Concat(holdfastsOverTLS(b, secure), others(b, secure))...)
 	})
+	b.Run("fsync-always", against(load{publishers: 4, subscribers: 1, qos: 1, window: 1024, lead: 4096}, "durability: {fsync_policy: always}"))
 	for _, direction := range []string{"in", "out"} {
-		b.Run("bridge-"+direction, func(b *testing.B) { compare(b, fanIn, holdfastBridge(b, direction), mosquittoBridge(b, direction)) })
+		b.Run("bridge-"+direction, func(b *testing.B) {
+			bridges := builds(func(binary build) *peer { return binary.bridge(b, direction) })
+			compare(b, fanIn, append(bridges, mosquittoBridge(b, direction))...)
+		})
 	}
-	b.Run("qos0", againstMemory(load{publishers: 4, subscribers: 1, cleanSessions: true, window: 256, lead: 4096}))
-	b.Run("1000-publishers", func(b *testing.B) {
-		compare(b, load{publishers: 1000, subscribers: 1, qos: 1, window: 1, lead: 4096}, holdfast(b, "Holdfast", ""), mosquitto(b))
-	})
-	b.Run("latency", againstMemory(load{publishers: 1, subscribers: 1, qos: 1, window: 1, lead: 4096, pace: time.Millisecond}))
+	b.Run("qos0", against(load{publishers: 4, subscribers: 1, cleanSessions: true, window: 256, lead: 4096}, "", withoutLog))
+	b.Run("1000-publishers", against(load{publishers: 1000, subscribers: 1, qos: 1, window: 1, lead: 4096}, ""))
+	b.Run("one-at-a-time", against(oneAtATime, ""))
+	b.Run("64KiB", against(load{publishers: 4, subscribers: 1, qos: 1, payloadBytes: 64 << 10, window: 16, lead: 128}, "", disk))
+	b.Run("latency", against(paced, "", withoutLog))
 	b.Run("bystanders", func(b *testing.B) {
-		compare(b, fanIn, holdfast(b, "Holdfast", ""), withIdleSubscriptions(b, 100_000), withIdleRoutes(b, 1000))
+		compare(b, fanIn, slices.Concat(holdfasts(b, ""),
+			builds(func(binary build) *peer { return binary.withIdleSubscriptions(b, 100_000) }),
+			builds(func(binary build) *peer { return binary.withIdleRoutes(b, 1000) }))...)
 	})
-	b.Run("archive", func(b *testing.B) { compare(b, fanIn, withArchive(b), mosquitto(b)) })
-	b.Run("idle-connections", func(b *testing.B) { idleConnections(b, 10_000, holdfast(b, "Holdfast", ""), mosquitto(b)) })
+	b.Run("archive", func(b *testing.B) {
+		compare(b, fanIn, append(builds(func(binary build) *peer { return binary.withArchive(b) }), mosquitto(b))...)
+	})
+	b.Run("idle-connections", func(b *testing.B) { idleConnections(b, 10_000, slices.Concat(holdfasts(b, ""), others(b, nil))...) })
 }
 
-func withIdleSubscriptions(b *testing.B, count int) *peer {
+func (binary build) withIdleSubscriptions(b *testing.B, count int) *peer {
 	const perClient = 1000
-	p := holdfast(b, fmt.Sprintf("with %d subscriptions", count), "")
+	p, _ := binary.start(b, "")
+	p.name += fmt.Sprintf(", with %d subscriptions", count)
 	for first := 0; first < count; first += perClient {
 		var filters []string
 		for i := first; i < first+perClient; i++ {
@@ -64,19 +84,21 @@ func withIdleSubscriptions(b *testing.B, count int) *peer {
 	return p
 }
 
-func withIdleRoutes(b *testing.B, count int) *peer {
+func (binary build) withIdleRoutes(b *testing.B, count int) *peer {
 	var config strings.Builder
 	fmt.Fprintf(&config, "sessions: [{name: cloud, url: %q, client_id: edge}]\nroutes:\n", rig.Start(b, inMemory).URL())
 	for i := range count {
 		fmt.Fprintf(&config, "  - {name: r%d, from: local, to: cloud, filter: \"load/other-%[1]d/#\"}\n", i)
 	}
-	return holdfast(b, fmt.Sprintf("with %d routes", count), config.String())
+	p, _ := binary.start(b, config.String())
+	p.name += fmt.Sprintf(", with %d routes", count)
+	return p
 }
 
 // withArchive counts a run as done only when its last row is in the table.
-func withArchive(b *testing.B) *peer {
-	node := rig.Start(b, "archive: {enabled: true}")
-	p := broker("Holdfast, into the table", node.Address, node.PID())
+func (binary build) withArchive(b *testing.B) *peer {
+	p, node := binary.start(b, "archive: {enabled: true}")
+	p.name += ", into the table"
 	p.settle = func() {
 		node.Await("the archive to catch up", func() bool { return node.Status().Archive.LagMessages == 0 })
 	}
@@ -109,6 +131,11 @@ func TestLoadNoticesLoss(t *testing.T) {
 	whole := holdfast(t, "whole", "")
 	if result, err := fanIn.drive(whole, 50*time.Millisecond); err != nil || result.deliveries == 0 {
 		t.Errorf("a sound broker gave %+v, %v", result, err)
+	}
+	secure := newCertificates(t)
+	pairs := load{publishers: 3, subscribers: 3, paired: true, qos: 1, payloadBytes: 64 << 10, window: 4, lead: 16}
+	if result, err := pairs.drive(holdfastsOverTLS(t, secure)[0], 50*time.Millisecond); err != nil || result.deliveries == 0 {
+		t.Errorf("pairs over TLS gave %+v, %v", result, err)
 	}
 	overflowing := fanIn
 	overflowing.cleanSessions = true

@@ -23,7 +23,12 @@ func dial(address string, version mqtt.Version, id string, persistent bool) (*cl
 	if err != nil {
 		return nil, err
 	}
+	return connectOver(conn, version, id, persistent)
+}
+
+func connectOver(conn net.Conn, version mqtt.Version, id string, persistent bool) (*client, error) {
 	c := &client{conn: conn, reader: mqtt.NewReader(conn, 0), decoder: mqtt.Decoder{Version: version, FromServer: true}, receiveMax: 65535}
+	c.reader.KeepBuffer()
 	connect := mqtt.Connect{Version: version, ClientID: id, CleanStart: !persistent}
 	connect.Properties.ReceiveMaximum = 16384
 	if persistent {

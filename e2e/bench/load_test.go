@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,16 +14,20 @@ import (
 )
 
 const (
-	payloadBytes = 256
+	usualPayloadBytes = 256
 	// burst is the most messages in one write of a publisher.
 	burst = 128
 )
 
-// load is a traffic pattern. Every subscriber gets every message.
+// load is a traffic pattern. Every subscriber gets every message, unless they are paired.
 type load struct {
 	publishers, subscribers int
 	qos                     byte
 	cleanSessions           bool
+	// paired gives each subscriber a publisher of its own, on a topic of their own. Then lead is for each pair.
+	paired bool
+	// payloadBytes is usualPayloadBytes if 0.
+	payloadBytes int
 	// window is the most unacknowledged messages of a publisher.
 	window int
 	// lead is how far the publishers together may be ahead of the slowest subscriber.
@@ -42,9 +47,12 @@ type outcome struct {
 type run struct {
 	load
 	topic   string
-	version mqtt.Version
+	target  *peer
+	clients []*client // the subscribers, then the publishers
 	start   time.Time
 	sent    atomic.Int64
+
+	subscribing, publishing sync.WaitGroup
 
 	mu        sync.Mutex
 	progress  sync.Cond
@@ -57,62 +65,85 @@ var runs atomic.Int64
 
 // drive publishes for the duration. It fails unless every subscriber gets every message, in order.
 func (l load) drive(target *peer, duration time.Duration) (outcome, error) {
-	r := &run{load: l, topic: fmt.Sprint("load/", runs.Add(1)), version: target.version, received: make([]int64, l.subscribers)}
-	r.progress.L = &r.mu
-	var clients []*client
-	var subscribing, publishing sync.WaitGroup
-	defer func() {
-		for _, c := range clients {
-			c.close()
-		}
-		subscribing.Wait()
-		r.endSessions(target.subscribeOn)
-	}()
-	for i := range l.subscribers + l.publishers {
-		c, err := r.connect(target, i)
-		if err != nil {
+	parts := []load{l}
+	if l.paired {
+		pair := l
+		pair.publishers, pair.subscribers = 1, 1
+		parts = slices.Repeat([]load{pair}, l.publishers)
+	}
+	var started []*run
+	for _, part := range parts {
+		r := &run{load: part, topic: fmt.Sprint("load/", runs.Add(1)), target: target, received: make([]int64, part.subscribers)}
+		r.progress.L = &r.mu
+		defer r.end()
+		if err := r.connect(); err != nil {
 			return outcome{}, err
 		}
-		clients = append(clients, c)
+		started = append(started, r)
 	}
 
-	r.start = time.Now()
-	for i, c := range clients {
-		if i < l.subscribers {
-			subscribing.Go(func() { r.fail(r.receive(c, i)) })
-		} else {
-			publishing.Go(func() { r.fail(r.publish(c, i-l.subscribers, r.start.Add(duration))) })
+	start := time.Now()
+	for _, r := range started {
+		r.begin(start, duration)
+	}
+	var result outcome
+	var latencies []time.Duration
+	for _, r := range started {
+		r.publishing.Wait()
+		if err := r.await(r.sent.Load()); err != nil {
+			return outcome{}, err
 		}
+		result.deliveries += r.sent.Load() * int64(r.subscribers)
+		latencies = append(latencies, r.latencies...)
 	}
-	publishing.Wait()
-	if err := r.await(r.sent.Load()); err != nil {
-		return outcome{}, err
-	}
-	result := outcome{deliveries: r.sent.Load() * int64(l.subscribers), elapsed: time.Since(r.start)}
-	if len(r.latencies) > 0 {
-		slices.Sort(r.latencies)
-		result.p99 = r.latencies[len(r.latencies)*99/100]
+	if result.elapsed = time.Since(start); len(latencies) > 0 {
+		slices.Sort(latencies)
+		result.p99 = latencies[len(latencies)*99/100]
 	}
 	return result, nil
 }
 
-func (r *run) clientID(i int) string { return fmt.Sprintf("load-%s-%d", r.topic[len("load/"):], i) }
-
-func (r *run) connect(target *peer, i int) (*client, error) {
-	if i >= r.subscribers {
-		return dial(target.publishTo, r.version, r.clientID(i), false)
+func (r *run) begin(start time.Time, duration time.Duration) {
+	r.start = start
+	for i, c := range r.clients {
+		if i < r.subscribers {
+			r.subscribing.Go(func() { r.fail(r.receive(c, i)) })
+		} else {
+			r.publishing.Go(func() { r.fail(r.publish(c, i-r.subscribers, start.Add(duration))) })
+		}
 	}
-	c, err := dial(target.subscribeOn, r.version, r.clientID(i), !r.cleanSessions)
-	if err != nil {
-		return nil, err
-	}
-	return c, c.subscribe(r.qos, r.topic+"/#")
 }
 
-// endSessions keeps one run's subscribers from weighing on the next.
-func (r *run) endSessions(address string) {
+func (r *run) clientID(i int) string { return fmt.Sprintf("load-%s-%d", r.topic[len("load/"):], i) }
+
+func (r *run) connect() error {
+	for i := range r.subscribers + r.publishers {
+		address, subscribes := r.target.publishTo, i < r.subscribers
+		if subscribes {
+			address = r.target.subscribeOn
+		}
+		c, err := r.target.dial(address, r.clientID(i), subscribes && !r.cleanSessions)
+		if err != nil {
+			return err
+		}
+		if r.clients = append(r.clients, c); subscribes {
+			if err := c.subscribe(r.qos, r.topic+"/#"); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// end also removes the sessions, so that one run's subscribers do not weigh on the next.
+func (r *run) end() {
+	for _, c := range r.clients {
+		c.close()
+	}
+	r.subscribing.Wait()
+	r.publishing.Wait()
 	for i := range r.subscribers {
-		if c, err := dial(address, r.version, r.clientID(i), false); err == nil {
+		if c, err := r.target.dial(r.target.subscribeOn, r.clientID(i), false); err == nil {
 			c.close()
 		}
 	}
@@ -136,7 +167,7 @@ func (r *run) await(count int64) error {
 }
 
 func (r *run) publish(c *client, publisher int, until time.Time) error {
-	packet := mqtt.Publish{Topic: fmt.Sprintf("%s/%d", r.topic, publisher), QoS: r.qos, Payload: make([]byte, payloadBytes)}
+	packet := mqtt.Publish{Topic: fmt.Sprintf("%s/%d", r.topic, publisher), QoS: r.qos, Payload: make([]byte, cmp.Or(r.payloadBytes, usualPayloadBytes))}
 	binary.BigEndian.PutUint32(packet.Payload, uint32(publisher))
 	window := min(r.window, c.receiveMax)
 	var out []byte
@@ -153,7 +184,7 @@ func (r *run) publish(c *client, publisher int, until time.Time) error {
 		for range count {
 			binary.BigEndian.PutUint64(packet.Payload[4:], number)
 			packet.PacketID = uint16(number%65535) + 1
-			out, number = packet.Append(out, r.version), number+1
+			out, number = packet.Append(out, r.target.version), number+1
 		}
 		r.sent.Add(int64(count))
 		if _, err := c.conn.Write(out); err != nil {
@@ -201,7 +232,7 @@ func (r *run) receive(c *client, subscriber int) error {
 			}
 			due[publisher], total = number+1, total+1
 			if packet.QoS > 0 {
-				acks = mqtt.Ack{Type: mqtt.PUBACK, PacketID: packet.PacketID}.Append(acks, r.version)
+				acks = mqtt.Ack{Type: mqtt.PUBACK, PacketID: packet.PacketID}.Append(acks, r.target.version)
 			}
 			if r.pace > 0 {
 				r.latencies = append(r.latencies, time.Since(r.start)-time.Duration(binary.BigEndian.Uint64(packet.Payload[12:])))

@@ -17,7 +17,8 @@ type Mosquitto struct {
 	Dir     string
 	Output  Output
 
-	t testing.TB
+	t       testing.TB
+	program string
 }
 
 // StartMosquitto starts a broker that admits anyone and has no queue limit.
@@ -25,11 +26,17 @@ type Mosquitto struct {
 // With "persistence true" it keeps its state in Dir.
 func StartMosquitto(t testing.TB, extra ...string) *Mosquitto {
 	t.Helper()
+	return StartMosquittoFrom(t, Program(t, "mosquitto"), extra...)
+}
+
+// StartMosquittoFrom is StartMosquitto for another build than the installed one.
+func StartMosquittoFrom(t testing.TB, program string, extra ...string) *Mosquitto {
+	t.Helper()
 	self, err := user.Current()
 	if err != nil {
 		t.Fatal(err)
 	}
-	m := &Mosquitto{t: t, Address: FreeAddress(t), Dir: t.TempDir()}
+	m := &Mosquitto{t: t, program: program, Address: FreeAddress(t), Dir: t.TempDir()}
 	lines := append([]string{
 		"user " + self.Username, // as root it would otherwise lose access to Dir
 		"allow_anonymous true",
@@ -48,7 +55,7 @@ func StartMosquitto(t testing.TB, extra ...string) *Mosquitto {
 // Start runs the broker again after Kill or Stop, on the same address.
 func (m *Mosquitto) Start() {
 	m.t.Helper()
-	cmd := exec.Command(Program(m.t, "mosquitto"), "-c", filepath.Join(m.Dir, "mosquitto.conf"))
+	cmd := exec.Command(m.program, "-c", filepath.Join(m.Dir, "mosquitto.conf"))
 	m.Process = Start(m.t, cmd, &m.Output)
 	m.Await("mosquitto to listen", func() bool { return Listening(m.Address) })
 }
