@@ -229,7 +229,7 @@ func TestRepairKeepsWhatIsIntactAndReportsTheRest(t *testing.T) {
 		equal(t, "repair's findings", fmt.Sprint(repaired.Lost, repaired.Damage), fmt.Sprint(verified.Lost, verified.Damage))
 		equal(t, "the file set aside", must(os.ReadFile(repaired.SetAside[0])), damaged)
 		equal(t, "damage after the repair", len(must(Verify(l.options.Dir)).Damage), 0)
-		equal(t, "kept", payloads(openLog(t, l.options).Queues("")[0]), []string{numbered(3), numbered(4), numbered(6), numbered(7)})
+		equal(t, "kept", payloads(openLog(t, l.options).Queues("q")[0]), []string{numbered(3), numbered(4), numbered(6), numbered(7)})
 	})
 }
 
@@ -247,7 +247,11 @@ func TestACrashDuringSalvageLosesNothingMore(t *testing.T) {
 		_, _ = openSimulated(dir, Options{Salvage: true})
 		struck = dir.Struck() != ""
 		dir.Restart(true)
-		equal(t, "after a crash in "+dir.Struck(), payloads(must(openSimulated(dir, Options{Salvage: true})).Queues("")[0]), want)
+		l := must(openSimulated(dir, Options{Salvage: true}))
+		equal(t, "after a crash in "+dir.Struck(), payloads(l.Queues("q")[0]), want)
+		tx := l.Begin()
+		equal(t, "a new generation after a crash in "+dir.Struck(), tx.Generation() != "", true)
+		tx.Commit()
 	}
 }
 

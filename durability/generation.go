@@ -13,7 +13,7 @@ const RewoundMarker = "rewound"
 const generationQueue, generationKey = "holdfast/generation", "id"
 
 // Generation changes when the log may have forgotten commits that were acknowledged:
-// after a restore, or a cluster's recovery from one member. It is empty until then.
+// after a restore, a salvage, or a cluster's recovery from one member. It is empty until then.
 // State that pairs with a peer's, such as packet IDs in flight, holds only within one.
 func (tx *Tx) Generation() string {
 	if q := tx.log.byName[generationQueue]; q != nil {
@@ -24,6 +24,14 @@ func (tx *Tx) Generation() string {
 
 func (tx *Tx) newGeneration() {
 	tx.Put(tx.CreateQueue(generationQueue, KeepAttributes), generationKey, []byte(rand.Text()))
+}
+
+func (l *Log) markRewound() error {
+	marker, err := l.dir.Create(RewoundMarker)
+	if err != nil {
+		return err
+	}
+	return errors.Join(marker.Close(), l.dir.Sync())
 }
 
 // noticeRewind acts on a RewoundMarker. A crash meanwhile only starts another generation.

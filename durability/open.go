@@ -79,6 +79,11 @@ func (r *recovery) resume() (err error) {
 			return fmt.Errorf("set the damaged files aside: %w", err)
 		}
 	}
+	if damaged && r.report.Cluster == "" { // a member's log is replaced, or gets its generation from a recovery
+		if err := l.markRewound(); err != nil {
+			return fmt.Errorf("salvage the log: %w", err)
+		}
+	}
 	if err := r.layout.Tidy(l.nextSeq); err != nil {
 		return err
 	}

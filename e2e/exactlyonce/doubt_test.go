@@ -1,6 +1,7 @@
 package exactlyonce_test
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -90,6 +91,29 @@ func TestOldPacketIDsSwallowNothingAfterARestore(t *testing.T) {
 	node.Start()
 	publish(t, node, "tick", "tick", "end")
 	subscriber.ExpectPayloads("tick", "tick", "tick", "tick", "end")
+}
+
+// The damage takes the record of the packet ID that the broker holds.
+func TestOldPacketIDsSwallowNothingAfterASalvage(t *testing.T) {
+	t.Parallel()
+	cloud := testenv.StartMosquitto(t)
+	subscriber := rig.Connect(t, cloud.Address, rig.ClientOptions{}).Subscribe("up", 1)
+	trap := startReleaseTrap(t, cloud.Address)
+	node := rig.Start(t, uplink(trap.url, "")+"durability: {on_corruption: salvage}")
+	node.WaitLevel(api.LevelFull)
+	trap.strand(t, node, node.Kill, "tick")
+	files, _ := filepath.Glob(node.Path("data/mqttwal/*"))
+	for _, path := range files {
+		if content, err := os.ReadFile(path); err == nil && bytes.Contains(content, []byte("exchanges")) {
+			content = bytes.ReplaceAll(content, []byte("exchanges"), []byte("!!!!!!!!!"))
+			if err := os.WriteFile(path, bytes.ReplaceAll(content, []byte("tick"), []byte("!!!!")), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	node.Start()
+	publish(t, node, "tick", "end")
+	subscriber.ExpectPayloads("tick", "tick", "end")
 }
 
 func TestBrokerWithoutQoS2MeansAtLeastOnce(t *testing.T) {

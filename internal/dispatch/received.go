@@ -134,7 +134,7 @@ func (s *Source) resume(tx *durability.Tx, c Connection) (doubt string) {
 	s.received.resuming = true
 	if _, rewound := s.attributes[rewoundKey]; rewound {
 		s.delete(tx, rewoundKey)
-		doubt = "the log was restored or recovered, so it may lack messages that were acknowledged, and repeat others"
+		doubt = "the log was restored, recovered or salvaged, so it may lack messages that were acknowledged, and repeat others"
 	}
 	if !c.SessionPresent {
 		s.abandonReceived(tx)
