@@ -98,7 +98,7 @@ func (s *sender) judgeDisconnect(endedAt time.Time) {
 	if s.mqtt != nil {
 		end.complaint = s.mqtt.Complaint()
 		if refused := s.lastRefusal; refused.lane != nil && refused.lane.sending.paused && endedAt.Sub(refused.at) < promptHangUp {
-			end.oldest, end.unconfirmed, end.complaint = refused.entryRef, end.unconfirmed+1, refused.reason
+			end.oldest, end.unconfirmed, end.sent, end.complaint = refused.entryRef, end.unconfirmed+1, refused.sent, refused.reason
 		}
 	}
 	if !end.blameless && end.complaint == "" && s.noteQoS2Unanswered() {

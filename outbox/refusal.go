@@ -45,6 +45,8 @@ type lastRefusal struct {
 	entryRef
 	reason string
 	at     time.Time
+	// sent is how many messages the connection had carried by then.
+	sent int
 }
 
 func (s *sender) noteAnswer(f *flight, outcome Outcome) {
@@ -64,7 +66,7 @@ func (s *sender) noteAnswer(f *flight, outcome Outcome) {
 func (s *sender) pause(refused entryRef, confirm Confirm) {
 	lane, progress := refused.lane, &refused.lane.sending
 	if !progress.paused || s.lastRefusal.lane == nil {
-		s.lastRefusal = lastRefusal{refused, confirm.Reason, time.Now()}
+		s.lastRefusal = lastRefusal{refused, confirm.Reason, time.Now(), s.sent}
 	}
 	if progress.paused {
 		progress.refused = min(progress.refused, refused.index)
