@@ -72,7 +72,7 @@ func TestNothingPilesUp(t *testing.T) {
 			batch := r.start().Begin()
 			for n := range count {
 				s := r.broker.sessions.create(batch, strconv.Itoa(n), true, false)
-				s.setPermissions(r.broker.settings.policy)
+				s.setPermissions(r.broker)
 				s.subscribe(batch, newSubscription(mqtt.Subscription{Filter: "t", QoS: 1}, 0))
 			}
 			batch.Commit()
