@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,8 +20,18 @@ func TestWhatIsUnchargedIsFreed(t *testing.T) {
 			_ = batch.tx.Append(&router.Message{Topic: "r/" + strconv.Itoa(n), Payload: []byte(payload)}, nil, true)
 		}
 	}
+	subscribe := func(format string) func(*Batch, *session, int) {
+		return func(batch *Batch, s *session, n int) {
+			s.subscribe(batch, newSubscription(mqtt.Subscription{Filter: fmt.Sprintf(format, n)}, 0))
+		}
+	}
+	unsubscribe := func(format string) func(*Batch, *session, int) {
+		return func(batch *Batch, s *session, n int) { s.unsubscribe(batch, fmt.Sprintf(format, n)) }
+	}
 	for name, steps := range map[string][2]func(*Batch, *session, int){
 		"retained values": {retain("x"), retain("")},
+		"subscriptions":   {subscribe("f/%d"), unsubscribe("f/%d")},
+		"share groups":    {subscribe("$share/%d/f"), unsubscribe("$share/%d/f")},
 		"attributes": {
 			func(batch *Batch, s *session, n int) { batch.tx.Put(s.queue, receivedKey(uint16(n)), markValue) },
 			func(batch *Batch, s *session, n int) { batch.tx.Delete(s.queue, receivedKey(uint16(n))) },
@@ -65,6 +77,25 @@ func TestNothingPilesUp(t *testing.T) {
 				c.takeRetained(0, 1)
 			}
 			c.expectOnly("newer")
+		}},
+		{"MQTT-3.3.4-4", "a message has the identifiers of all overlapping subscriptions, and they count towards the caches", func(r *rig) {
+			const levels = 10
+			c, topic := r.connect("s"), strings.Repeat("a/", levels)
+			var filters []mqtt.Subscription
+			for n := range 1 << levels {
+				filter := strings.NewReplacer("0", "a/", "1", "+/").Replace(fmt.Sprintf("%0*b#", levels, n))
+				filters = append(filters, mqtt.Subscription{Filter: filter, NoLocal: n%2 == 0})
+			}
+			filters[len(filters)-1].QoS = 1
+			c.subscribeWith(300, filters...)
+			r.connect("p").publish(message(topic, "theirs", 1))
+			p := c.take("theirs")
+			equal(r, "QoS", p.QoS, 1)
+			equal(r, "identifiers", len(p.SubscriptionIDs), len(filters))
+			c.write(message(topic, "own", 0))
+			equal(r, "identifiers without No Local", len(c.take("own").SubscriptionIDs), len(filters)/2)
+			r.wait(sweepInterval)
+			equal(r, "counted", r.broker.index.chargedBytes > 2*len(filters), true)
 		}},
 		{"idle", "many queues that wait are looked at seldom, and still expire", func(r *rig) {
 			const count = 20_000

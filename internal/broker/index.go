@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -37,8 +38,9 @@ type subscriberSet struct {
 }
 
 type filterEntry struct {
-	ordinary subscriberSet
-	groups   map[string]*subscriberSet
+	ordinary   subscriberSet
+	groups     map[string]*subscriberSet
+	mostGroups int32 // for memory.Delete
 }
 
 // recipient is a session with all its ordinary subscriptions that match a topic.
@@ -50,10 +52,13 @@ type recipient struct {
 
 // match is who may hear a topic. It is valid until the next lookup.
 type match struct {
-	recipients []recipient
-	groups     []*subscriberSet
-	generation uint64
+	recipients   []recipient
+	groups       []*subscriberSet
+	generation   uint64
+	longTagBytes int
 }
+
+func (m *match) bytes() int { return (cap(m.recipients)+cap(m.groups))*recipientBytes + m.longTagBytes }
 
 // subscriptionIndex finds the subscribers of a topic, and remembers them until
 // a subscription or a permission changes. Its methods need the broker's lock, except matchAhead.
@@ -132,8 +137,11 @@ func (x *subscriptionIndex) remove(sub *subscription) {
 	a.members[sub.slot] = a.members[last]
 	a.members[sub.slot].slot = sub.slot
 	a.members[last] = nil
-	if a.members = a.members[:last]; last == 0 {
-		delete(entry.groups, group)
+	if a.members = a.members[:last]; last < cap(a.members)/4 {
+		a.members = slices.Clone(a.members)
+	}
+	if last == 0 && group != "" {
+		entry.groups = memory.Delete(entry.groups, group, &entry.mostGroups)
 	}
 	if len(entry.ordinary.members) == 0 && len(entry.groups) == 0 {
 		x.filters.Delete(filter)
@@ -175,7 +183,7 @@ func (x *subscriptionIndex) matchAhead(topic string) (found *match, generation u
 	defer x.mu.Unlock()
 	if found = x.cached(topic); found == nil {
 		found = new(match)
-		if x.walk(topic, found); len(found.recipients)+len(found.groups) > mostUncached {
+		if x.walk(topic, found); len(found.recipients)+len(found.groups) > mostUncached || found.longTagBytes > 0 {
 			return nil, 0
 		}
 	}
@@ -200,9 +208,9 @@ func (x *subscriptionIndex) cached(topic string) *match {
 		x.cache[strings.Clone(topic)] = found
 		x.cacheBytes += cacheEntryBytes + len(topic)
 	}
-	before := cap(found.recipients) + cap(found.groups)
+	before := found.bytes()
 	x.walk(topic, found)
-	x.cacheBytes += (cap(found.recipients) + cap(found.groups) - before) * recipientBytes
+	x.cacheBytes += found.bytes() - before
 	return found
 }
 
@@ -220,10 +228,11 @@ func (x *subscriptionIndex) trimCache(budget *memory.Budget) {
 func (x *subscriptionIndex) walk(topic string, into *match) {
 	x.walks++
 	*into = match{recipients: into.recipients[:0], groups: into.groups[:0], generation: x.generation}
+	var overlapping []*subscription
 	x.filters.Match(topic, func(entry *filterEntry) bool {
 		for _, sub := range entry.ordinary.members {
-			if sub.hears(topic) {
-				into.include(sub, x.walks)
+			if sub.hears(topic) && !into.include(sub, x.walks) {
+				overlapping = append(overlapping, sub)
 			}
 		}
 		for _, group := range entry.groups {
@@ -233,17 +242,44 @@ func (x *subscriptionIndex) walk(topic string, into *match) {
 		}
 		return true
 	})
+	if len(overlapping) > 0 {
+		into.includeOverlapping(overlapping)
+	}
 }
 
-func (m *match) include(sub *subscription, walk uint64) {
+// include reports false once the session's tag is too long to copy for each further subscription.
+func (m *match) include(sub *subscription, walk uint64) bool {
+	const longTagBytes = 16
 	s := sub.session
 	if s.lastWalk != walk {
 		s.lastWalk, s.recipientAt = walk, len(m.recipients)
 		m.recipients = append(m.recipients, recipient{session: s})
 	}
 	r := &m.recipients[s.recipientAt]
+	if len(r.tag) > longTagBytes {
+		return false
+	}
 	r.tag = r.tag.merge(sub.tag)
 	if !sub.NoLocal {
 		r.ownTag = r.ownTag.merge(sub.tag)
+	}
+	return true
+}
+
+// includeOverlapping takes those that include has left.
+func (m *match) includeOverlapping(subs []*subscription) {
+	tags, ownTags := map[int][]byte{}, map[int][]byte{}
+	for _, sub := range subs {
+		at := sub.session.recipientAt
+		if tags[at] = sub.tag.mergeInto(tags[at]); !sub.NoLocal {
+			ownTags[at] = sub.tag.mergeInto(ownTags[at])
+		}
+	}
+	for at, more := range tags {
+		r := &m.recipients[at]
+		if r.tag = r.tag.merge(tag(more)); ownTags[at] != nil {
+			r.ownTag = r.ownTag.merge(tag(ownTags[at]))
+		}
+		m.longTagBytes += len(r.tag) + len(r.ownTag)
 	}
 }

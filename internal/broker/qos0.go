@@ -110,8 +110,8 @@ func (sn *sender) mayOvertake() bool {
 func (sn *sender) queueQoS0(m *heldMessage, t tag) {
 	b, s, q := sn.conn.broker, sn.conn.session, &sn.qos0
 	q.items = append(q.items, qos0Item{message: m, tag: t, before: s.queue.NextIndex()})
-	q.bytes += qos0Bytes(&m.Message)
-	charge := int64(qos0ItemBytes)
+	q.bytes += qos0Bytes(&m.Message) + t.extraBytes()
+	charge := qos0ItemBytes + t.extraBytes()
 	if m.holders++; m.holders == 1 {
 		charge += m.bytes()
 	}
@@ -182,8 +182,8 @@ func (q *qos0Queue) remove(budget *memory.Budget, at int, rest []qos0Item) qos0I
 	if q.items[at], q.items = (qos0Item{}), rest; len(rest) == 0 {
 		q.items = nil
 	}
-	q.bytes -= qos0Bytes(&item.message.Message)
-	charge := int64(qos0ItemBytes)
+	q.bytes -= qos0Bytes(&item.message.Message) + item.tag.extraBytes()
+	charge := qos0ItemBytes + item.tag.extraBytes()
 	if item.message.holders--; item.message.holders == 0 {
 		charge += item.message.bytes()
 	}

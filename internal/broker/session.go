@@ -55,6 +55,7 @@ type session struct {
 	// chargedBytes is what recharge has charged, and the others are its inputs.
 	chargedBytes, subscriptionBytes, feedBytes int64
 	mostMarks                                  int
+	mostSubscriptions                          int32 // for memory.Delete
 
 	endedByOperator bool
 	repeats         repeats

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"holdfast/internal/api/memory"
 	"holdfast/internal/mqtt"
 	"holdfast/router"
 )
@@ -153,7 +154,7 @@ func (s *session) unsubscribe(batch *Batch, filter string) mqtt.Reason {
 }
 
 func (s *session) removeSubscription(b *Broker, sub *subscription) {
-	delete(s.subscriptions, sub.Filter)
+	s.subscriptions = memory.Delete(s.subscriptions, sub.Filter, &s.mostSubscriptions)
 	b.index.remove(sub)
 	s.subscriptionBytes -= filterBytes(sub.Filter)
 	s.recharge(b)

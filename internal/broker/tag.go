@@ -39,6 +39,9 @@ func (t tag) qosFor(m *router.Message) byte { return min(t[0]&tagQoSMask, m.QoS)
 func (t tag) keepsRetain() bool             { return t[0]&tagKeepRetain != 0 }
 func (t tag) shared() bool                  { return t[0]&tagShared != 0 }
 
+// extraBytes is what the tag has beyond its flags, which thousands of overlapping subscriptions make large.
+func (t tag) extraBytes() int64 { return int64(len(t) - 1) }
+
 func (t tag) keepingRetain() tag { return tag([]byte{t[0] | tagKeepRetain}) + t[1:] }
 
 // atMost lowers the QoS.
@@ -54,9 +57,19 @@ func (t tag) merge(other tag) tag {
 	if t == "" {
 		return other
 	}
-	flags := max(t[0]&tagQoSMask, other[0]&tagQoSMask) | (t[0]|other[0])&tagKeepRetain
-	return tag([]byte{flags}) + t[1:] + other[1:]
+	return tag([]byte{mergeFlags(t[0], other[0])}) + t[1:] + other[1:]
 }
+
+// mergeInto is merge without a copy of what has been merged so far.
+func (t tag) mergeInto(merged []byte) []byte {
+	if merged == nil {
+		return []byte(t)
+	}
+	merged[0] = mergeFlags(merged[0], t[0])
+	return append(merged, t[1:]...)
+}
+
+func mergeFlags(x, y byte) byte { return max(x&tagQoSMask, y&tagQoSMask) | (x|y)&tagKeepRetain }
 
 func (t tag) appendSubscriptionIDs(ids []uint32) []uint32 {
 	for rest := t[1:]; rest != ""; {
