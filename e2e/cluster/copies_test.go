@@ -15,6 +15,7 @@ import (
 
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/admin"
+	"holdfast/internal/testenv"
 )
 
 func startQuickCluster(t *testing.T, config string) *rig.Cluster {
@@ -201,4 +202,49 @@ func TestMembersWhoseLogsWereAllMountedLateGoOn(t *testing.T) {
 		must(t, errors.Join(os.RemoveAll(log), os.Rename(m.Path("unmounted"), log)))
 	}
 	expectQueued(t, c.Start().Leader().Node, payloads)
+}
+
+func TestMembersThatARecoveryLeftBehindStayOutOnceTheyKnow(t *testing.T) {
+	t.Parallel()
+	c := startQuickCluster(t, "")
+	survivor, left := c.Members[0], c.Members[1:]
+	for _, m := range c.Members {
+		m.Kill()
+	}
+	survivor.MustRun("cluster", "recover", "--yes")
+	survivor.Launch()
+	c.Leader(survivor)
+	const news = "recovered without this member"
+	for _, m := range left {
+		m.Launch()
+		m.WaitLog(news)
+		m.Kill()
+	}
+	survivor.Kill()
+	for _, m := range left {
+		m.Launch()
+	}
+	for _, m := range left {
+		m.Await("the same news", func() bool {
+			view := m.View().Cluster
+			if view.Leader != "" {
+				t.Fatal("the former cluster has a leader again")
+			}
+			return strings.Contains(view.Reason, news)
+		})
+	}
+}
+
+func TestAMemberThatMovesIsFoundAndShownAtItsNewAddress(t *testing.T) {
+	t.Parallel()
+	c := startQuickCluster(t, "")
+	moved := c.Follower()
+	moved.Stop()
+	moved.ClusterAddress = testenv.FreeAddress(t)
+	c.Configure(moved)
+	for _, m := range c.Others(moved) {
+		m.Reload(c.Config + c.Section(m))
+	}
+	moved.Launch()
+	rig.Contains(t, c.WaitWhole().MustRun("cluster", "status"), moved.ClusterAddress)
 }

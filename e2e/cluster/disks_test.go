@@ -16,6 +16,7 @@ import (
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/api"
 	"holdfast/internal/archive"
+	"holdfast/internal/mqtt"
 	"holdfast/internal/testenv"
 )
 
@@ -290,17 +291,48 @@ func launchOnSmallDisk(t *testing.T, m *rig.Member, folder string) {
 	m.Process = testenv.Start(t, m.ShellCommand("exec "+fmt.Sprintf(mount, "holdfast run")), &m.Output)
 }
 
+func launchWithSmallDataFolder(t *testing.T, m *rig.Member) {
+	must(t, os.Mkdir(m.Path("data"), 0o700))
+	for _, path := range []string{m.Path("token"), m.Path("data", "admin.token")} { // the test sees what the mount hides
+		testenv.WriteFile(t, path, "a-token-for-both-sides-of-the-mount\n")
+	}
+	m.Env = append(m.Env, "HOLDFAST_ADMIN_TOKEN_FILE="+m.Path("token"))
+	launchOnSmallDisk(t, m, "data")
+}
+
+func TestABacklogThatFillsEveryDiskOutlivesFailoversAndDrains(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, 3, "")
+	c.Configure(c.Members...)
+	for _, m := range c.Members {
+		launchWithSmallDataFolder(t, m)
+	}
+	subscribeAndLeave(t, c.WaitWhole().Node)
+	var payloads []string
+	for _, m := range c.Members { // each takes all that it has room for
+		lead(c, m)
+		publisher := rig.Connect(t, m.Address, rig.ClientOptions{})
+		for {
+			payload := fmt.Sprintf("reading %06d%s", len(payloads), strings.Repeat(".", 50<<10))
+			reason, err := publisher.TrySend(&paho.Publish{Topic: "t", QoS: 1, Payload: []byte(payload)})
+			if reason == byte(mqtt.QuotaExceeded) {
+				break
+			}
+			must(t, err)
+			payloads = append(payloads, payload)
+		}
+	}
+	lead(c, c.Members[0])
+	expectQueued(t, c.Members[0].Node, payloads)
+	c.WaitWhole()
+}
+
 func TestAFollowerWhoseDiskFillsStopsNobodyAndComesBack(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3, "durability: {max_segment_bytes: 1MiB}")
 	c.Configure(c.Members...)
 	small := c.Members[2]
-	must(t, os.Mkdir(small.Path("data"), 0o700))
-	for _, path := range []string{small.Path("token"), small.Path("data", "admin.token")} { // the test sees what the mount hides
-		testenv.WriteFile(t, path, "a-token-for-both-sides-of-the-mount\n")
-	}
-	small.Env = append(small.Env, "HOLDFAST_ADMIN_TOKEN_FILE="+small.Path("token"))
-	launchOnSmallDisk(t, small, "data")
+	launchWithSmallDataFolder(t, small)
 	for _, m := range c.Others(small) {
 		m.Launch()
 	}

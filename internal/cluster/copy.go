@@ -153,7 +153,7 @@ func receiveFile(stream net.Conn, path string, bytes int64) error {
 	return errors.Join(err, file.Close())
 }
 
-// abortWhenAway ends a stream whose peer no longer answers its probes.
+// abortWhenAway ends a stream whose peer no longer answers its probes, or has left Raft, as for a stuck disk.
 func (n *Node) abortWhenAway(stream net.Conn, nodeID string) (stop func()) {
 	ctx, cancel := context.WithCancel(n.life)
 	n.running.Go(func() {
@@ -164,7 +164,7 @@ func (n *Node) abortWhenAway(stream net.Conn, nodeID string) (stop func()) {
 				return
 			case <-time.After(n.probeTimeout()):
 			}
-			if _, err := n.reportOf(nodeID); err != nil {
+			if r, err := n.reportOf(nodeID); err != nil || !r.Running {
 				missed++
 			} else {
 				missed = 0

@@ -120,7 +120,7 @@ func (n *Node) decideEnrolment(content folderContent) (state raftlog.State, leve
 	case found && !leader.lists(n.nodeID):
 		return state, hclog.Warn, n.notAMember()
 	case found:
-		state.ClusterID, state.Replica = leader.ClusterID, raftlog.Stale
+		state.ClusterID, state.Replaces, state.Replica = leader.ClusterID, leader.Replaces, raftlog.Stale
 		return state, hclog.NoLevel, ""
 	case content == memberRemains:
 		return state, hclog.Warn, "this member has lost part of its files, and waits for the others to elect a leader; if they are lost too, see `holdfast cluster recover`"

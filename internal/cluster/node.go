@@ -92,6 +92,7 @@ func Start(options Options) (*Node, error) {
 		}
 	}
 	n.identity.Store(&state.Identity)
+	n.superseded.Store(state.Superseded)
 	n.port, err = port.Open(port.Options{
 		Listen: cfg.Cluster.Listen, Name: cfg.Cluster.Name, NodeID: n.nodeID, Secret: cfg.Cluster.Secret.Reveal(), Logger: n.Logger,
 		ClusterID: func() (id, replaces string) {

@@ -21,6 +21,7 @@ const peerKind = "peer"
 type report struct {
 	NodeID      string `json:"node_id"`
 	ClusterID   string `json:"cluster_id,omitempty"`
+	Replaces    string `json:"replaces,omitempty"`
 	Incarnation string `json:"incarnation,omitempty"`
 	WallUnixMs  int64  `json:"wall_unix_ms"`
 	// Folder and Listed decide whether a cluster forms.
@@ -53,7 +54,8 @@ var errNotProbed = errors.New("a member has not answered yet")
 
 func (n *Node) ownReport() report {
 	identity := n.identity.Load()
-	r := report{NodeID: n.nodeID, ClusterID: identity.ClusterID, Incarnation: identity.Incarnation, WallUnixMs: clock.Wall(clock.NowUnixMs()).UnixMilli()}
+	r := report{NodeID: n.nodeID, ClusterID: identity.ClusterID, Replaces: identity.Replaces, Incarnation: identity.Incarnation}
+	r.WallUnixMs = clock.Wall(clock.NowUnixMs()).UnixMilli()
 	for _, m := range n.settings.Load().Cluster.Members {
 		r.Listed = append(r.Listed, m.NodeID)
 	}

@@ -48,6 +48,13 @@ func (n *Node) run() {
 // runOnce takes the next step from what the disk holds. It returns nil to be called again at once.
 func (n *Node) runOnce() error {
 	if n.superseded.Load() {
+		// Or at their next start the former members could elect a leader before they meet the survivor.
+		if state, err := raftlog.ReadState(n.raftDir); err == nil && !state.Superseded {
+			state.Superseded = true
+			if err := raftlog.WriteState(n.raftDir, state); err != nil {
+				return err
+			}
+		}
 		n.waitFor(hclog.Error, "the cluster was recovered without this member; stop it, empty its data folder, start it and run `holdfast cluster add`")
 		<-n.life.Done()
 		return nil

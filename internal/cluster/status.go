@@ -143,7 +143,7 @@ func (n *Node) membersOf(m *consensus.Member) (members []Member) {
 	leads := m.Leads()
 	for nodeID, servers := range serversByNode(m) {
 		server := servers[len(servers)-1]
-		member := Member{NodeID: nodeID, Address: addressOf(server), Voter: server.Suffrage == raft.Voter, Reachable: true}
+		member := Member{NodeID: nodeID, Address: n.addressOf(nodeID, addressOf(server)), Voter: server.Suffrage == raft.Voter, Reachable: true}
 		if nodeID != n.nodeID {
 			r, err := n.reportOf(nodeID)
 			member.Reachable = err == nil

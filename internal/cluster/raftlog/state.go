@@ -72,6 +72,8 @@ type State struct {
 	Version int `json:"version"`
 	Identity
 	Replica Condition `json:"replica,omitempty"`
+	// Superseded is set once the member has learnt that its cluster was recovered without it.
+	Superseded bool `json:"superseded,omitempty"`
 	// Votes are Raft's term and vote.
 	Votes    map[string][]byte     `json:"votes,omitempty"`
 	Snapshot Snapshot              `json:"snapshot"`
