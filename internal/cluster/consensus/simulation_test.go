@@ -274,3 +274,33 @@ func TestAFullOrHungDiskOnOneFollowerStopsNobody(t *testing.T) {
 		})
 	}
 }
+
+func TestAMemberVotesForOneWhoseAdditionItMissed(t *testing.T) {
+	s := newSite(t, 0, 5, durability.CodecBinary, func() Service {
+		return &serviceFunc{run: func(context.Context, *durability.Log, *Lease) {}}
+	})
+	s.start()
+	added, absent, lagging, lost := s.machines[0], s.machines[1], s.machines[2], s.machines[3:]
+	s.isolate(added)
+	testenv.Eventually(t, "a removal", func() bool {
+		return s.leader().member.Remove(t.Context(), added.id) == nil && absent.member.Voters() == 4
+	})
+	s.heal(added, lagging, lost[0], lost[1])
+	s.isolate(absent)
+	testenv.Eventually(t, "an addition", func() bool {
+		return s.leader().member.Add(t.Context(), raft.Server{ID: added.id, Address: raft.ServerAddress(added.id)}) == nil && added.member.Voters() == 5
+	})
+	s.isolate(lagging)
+	testenv.Eventually(t, "entries that only one of the three has", func() bool {
+		has, _ := lagging.store.LastIndex()
+		return added.member.Applied() > has
+	})
+	s.isolate(lost[0])
+	s.isolate(lost[1])
+	term := added.member.Term()
+	testenv.Eventually(t, "the end of the term", func() bool { return !added.member.leadsIn(term) })
+	s.heal(added, absent, lagging)
+	testenv.Eventually(t, "a leader among the majority that is left", func() bool {
+		return absent.member.Leader() == added.id || absent.member.Leader() == lagging.id
+	})
+}

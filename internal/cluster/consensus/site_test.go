@@ -94,9 +94,13 @@ func (s *site) start() {
 	}
 }
 
-func (s *site) heal() {
-	for _, from := range s.machines {
-		for _, to := range s.machines {
+// heal connects the given machines, or else all.
+func (s *site) heal(among ...*simulated) {
+	if len(among) == 0 {
+		among = s.machines
+	}
+	for _, from := range among {
+		for _, to := range among {
 			from.transport.Connect(raft.ServerAddress(to.id), to.transport)
 		}
 	}

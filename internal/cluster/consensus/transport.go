@@ -78,12 +78,27 @@ func (t *trackingTransport) InstallSnapshot(id raft.ServerID, target raft.Server
 	})
 }
 
+// RequestVote leaves out the candidate's ID. The library refuses one that the voter does not know
+// as a voter, so a member that missed a change could keep a majority from electing anyone.
+// Raft's safety does not rest on that check, and the pre-vote keeps removed members quiet.
+func (t *trackingTransport) RequestVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	nameless := *request
+	nameless.ID = nil
+	return t.Transport.RequestVote(id, target, &nameless, response)
+}
+
 // RequestPreVote asks again for a while. A follower refuses until it has missed the leader
 // too, which is only a moment later, and Raft would wait out a whole timeout.
+//
+// Here the library always checks the ID, so every other attempt gives the voter's own.
 func (t *trackingTransport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
-		err := t.Transport.RequestPreVote(id, target, request, response)
+		asked := *request
+		if attempt%2 == 0 {
+			asked.ID = []byte(id)
+		}
+		err := t.Transport.RequestPreVote(id, target, &asked, response)
 		if err != nil || response.Granted || response.Term > request.Term || attempt == attempts || !t.member.pause(t.member.ElectionTimeout/8) {
 			return err
 		}
