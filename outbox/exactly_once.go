@@ -98,7 +98,10 @@ func (s *sender) resumeExchanges() {
 	for _, lane := range s.Lanes() {
 		s.sweep.wanted = s.sweep.wanted || lane.sending.stages
 		for _, x := range lane.exchanges {
-			x.busy = false
+			// The broker may have taken this one and refused an older one, with neither answer heard.
+			if x.busy = false; x.holdsID() {
+				s.keepRetained(entryRef{lane, x.index})
+			}
 			if s.count(lane, x, 1); x.state == exchangeReleased {
 				s.releases = append(s.releases, flight{entryRef: entryRef{lane, x.index}, exchange: x})
 			}
@@ -297,14 +300,14 @@ func (s *sender) sendSweep() error {
 	return nil
 }
 
-// A retained message that overtook a refused one cannot follow it again. So its index is
+// A retained message that may overtake an older one cannot follow it again. So its index is
 // kept, under its topic, and older messages on that topic lose their retain flag.
 const newerRetainedPrefix = "retained/"
 
 func (s *sender) keepRetained(ref entryRef) {
 	lane := ref.lane
 	entry, err := lane.peek(ref.index)
-	if entry == nil || err != nil {
+	if entry == nil || err != nil || !entry.Message.Retain {
 		return
 	}
 	topic, err := lane.sending.rewriter.rewrite(entry.Tag, entry.Message.Topic)

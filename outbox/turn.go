@@ -229,6 +229,8 @@ func (s *sender) offer(lane *Lane, entry *durability.Entry, place place, room *r
 	if route.ExactlyOnce {
 		if err := s.beginExchange(out, room); err != nil {
 			return err
+		} else if place == outOfTurn && entry.Message.Retain {
+			s.keepRetained(out.entryRef)
 		}
 	}
 	s.pacer.spend()
