@@ -23,6 +23,7 @@ func (b *Broker) recoverSessions() error {
 			return err
 		}
 	}
+	noticeRewind(batch.tx, sessions)
 	for _, s := range sessions {
 		b.adopt(batch, s)
 	}

@@ -138,6 +138,7 @@ func (sn *sender) nextRead() (options durability.ReadOptions, ok bool) {
 // It takes over encoded, which is nil or what encodeAhead made of them.
 func (sn *sender) deliver(options durability.ReadOptions, taken durability.Taken, encoded *output) {
 	c, s, nowUnixMs := sn.conn, sn.conn.session, options.NowUnixMs
+	sn.releaseStale(taken.Entries)
 	isEncoded := encoded != nil && c.writer.encodesPlainly(options.From)
 	if isEncoded {
 		c.writer.adopt(encoded, len(taken.Entries))
@@ -247,6 +248,7 @@ func (sn *sender) onAck(batch *Batch, ack *mqtt.Ack) error {
 		s.removeDelivered(batch, inFlight)
 		sn.window.settle(inFlight)
 		sn.qos0.stalled = false
+	case ack.Type == mqtt.PUBCOMP && inFlight.index < s.staleBefore: // it answers releaseStale
 	default:
 		return refusal(mqtt.ProtocolError, ack.Type.String()+" does not answer the packet that has this ID")
 	}

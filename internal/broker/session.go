@@ -36,6 +36,8 @@ type session struct {
 
 	received map[uint16]receipt  // QoS 2 from the client: packet IDs that await PUBREL
 	released map[uint64]struct{} // QoS 2 to the client: entries that await PUBCOMP
+	// staleBefore is the index below which the client may hold a packet ID from before a restore.
+	staleBefore uint64
 
 	feeds []*retainedFeed // in order of their indexes
 
