@@ -68,7 +68,10 @@ func TestExactlyOnceAmongOtherTroubles(t *testing.T) {
 		for _, payload := range b.payloads() {
 			copies[payload]++
 		}
-		for letter := range f.letters.After("") {
+		for letter, err := range f.letters.After("") {
+			if err != nil {
+				t.Fatal(err)
+			}
 			parked[string(letter.Message.Payload)] = true
 		}
 		for i, m := range sent {
