@@ -97,6 +97,19 @@ func TestNothingPilesUp(t *testing.T) {
 			r.wait(sweepInterval)
 			equal(r, "counted", r.broker.index.chargedBytes > 2*len(filters), true)
 		}},
+		{"large packet", "one that only trickles in does not keep others waiting for hours", func(r *rig) {
+			const size = 3 * mib
+			r.limitMemory(8 * mib)
+			slow, other := r.connect("slow"), r.connect("other")
+			slow.sendPart(size, size/2)
+			other.sendWhole(size)
+			for range 4 {
+				_, _ = slow.socket.Write(make([]byte, 2*minProgressBytes)) // it fails once the client is cut off
+				r.wait(time.Second)
+			}
+			other.expectAck(mqtt.PUBACK, 1)
+			slow.expectDisconnect(mqtt.QuotaExceeded)
+		}},
 		{"idle", "many queues that wait are looked at seldom, and still expire", func(r *rig) {
 			const count = 20_000
 			r.config.MessageTTL, r.logOptions.Disabled = time.Minute, true

@@ -11,12 +11,14 @@ import (
 
 // The most memory that a packet takes while it is handled, as a multiple of its size.
 const (
-	publishCost = 2  // the read buffer, and the log's until it is written
-	requestCost = 16 // decoding makes a struct of every few bytes
+	publishCost    = 2  // the read buffer, and the log's until it is written
+	replicatedCost = 6  // and Raft's, for its own files and for each member
+	requestCost    = 16 // decoding makes a struct of every few bytes
 )
 
-// minProgressBytes is the least of a large packet that counts as progress.
-const minProgressBytes = 4 << 10
+// The least of a large packet that counts as progress: so many bytes, and so large a part
+// that it is complete in about four minutes, however slowly its sender would like to go.
+const minProgressBytes, mostProgressSteps = 4 << 10, 128
 
 // input rations a connection's read buffers, as the mqtt.Budget of its Reader. Acknowledgements
 // and other small packets need no more than the connection always has, so they never wait.
@@ -33,7 +35,14 @@ type input struct {
 
 // maxPacketBytes leaves room for the copies that a packet needs on its way through.
 func (b *Broker) maxPacketBytes(limits *settings) int {
-	return int(min(int64(limits.MaxPacketSize), b.memory.Limit()/2))
+	return int(min(int64(limits.MaxPacketSize), b.memory.Limit()/b.publishCost()))
+}
+
+func (b *Broker) publishCost() int64 {
+	if b.log.Replicated() {
+		return replicatedCost
+	}
+	return publishCost
 }
 
 // TakeBuffer keeps the shared buffers to an eighth of the budget, as a client may stall while it has one.
@@ -59,11 +68,11 @@ func (in *input) Reserve(frame mqtt.Frame) error {
 	if in.reservation != nil {
 		return nil
 	}
-	cost := int64(frame.Size) * publishCost
+	cost, assured := int64(frame.Size)*b.publishCost(), b.memory.Limit()/16*b.publishCost()
 	if frame.Type != mqtt.PUBLISH {
-		cost = int64(frame.Size) * requestCost
+		cost, assured = int64(frame.Size)*requestCost, b.memory.Limit()/8
 	}
-	if cost > max(b.memory.Share(125)-b.memory.Stored(), b.memory.Limit()/8) {
+	if cost > max(b.memory.Share(125)-b.memory.Stored(), assured) {
 		return noMemory(fmt.Sprintf("max_memory has no room for a %s of %d bytes", frame.Type, frame.Size))
 	}
 	granted := make(chan struct{})
@@ -86,7 +95,7 @@ func (in *input) Reserve(frame mqtt.Frame) error {
 func (in *input) Arrived(bytes int) {
 	if bytes >= in.awaitedBytes {
 		in.progress.Store(0)
-	} else if in.countedBytes == 0 || bytes >= in.countedBytes+minProgressBytes {
+	} else if in.countedBytes == 0 || bytes >= in.countedBytes+max(minProgressBytes, in.awaitedBytes/mostProgressSteps) {
 		in.countedBytes = bytes
 		in.progress.Store(in.conn.broker.progress.Add(1))
 	}
