@@ -49,8 +49,11 @@ func (w *writer) appendPubrel(index uint64) {
 func (w *writer) appendPublish(m *router.Message, t tag, packetID uint16, dup bool, nowUnixMs int64) bool {
 	c := w.conn
 	var few [4]uint32
-	p := t.publish(m, nowUnixMs, few[:0])
-	p.PacketID, p.Dup = packetID, dup
+	var p mqtt.Publish
+	t.fill(&p, m, nowUnixMs)
+	if p.PacketID, p.Dup = packetID, dup; len(t) > 1 {
+		p.SubscriptionIDs = t.appendSubscriptionIDs(few[:0])
+	}
 	spareBytes := c.maxPacketBytes - p.Size(c.version)
 	if spareBytes < 0 {
 		return false
@@ -68,13 +71,10 @@ func (w *writer) appendPublish(m *router.Message, t tag, packetID uint16, dup bo
 	return true
 }
 
-// publish returns a session's copy of a message, without a packet ID. Its subscription identifiers go into ids.
-func (t tag) publish(m *router.Message, nowUnixMs int64, ids []uint32) mqtt.Publish {
-	p := mqtt.NewPublish(m, nowUnixMs)
-	if p.QoS, p.Retain = t.qosFor(m), m.Retain && t.keepsRetain(); len(t) > 1 {
-		p.SubscriptionIDs = t.appendSubscriptionIDs(ids)
-	}
-	return p
+// fill makes p a session's copy of a message, but for its packet ID.
+func (t tag) fill(p *mqtt.Publish, m *router.Message, nowUnixMs int64) {
+	p.SetMessage(m, nowUnixMs)
+	p.QoS, p.Retain = t.qosFor(m), m.Retain && t.keepsRetain()
 }
 
 // encodesPlainly reports whether the entries from an index on need no decision that takes the lock.
@@ -90,9 +90,13 @@ func (w *writer) encodesPlainly(from uint64) bool {
 func (c *conn) encodeAhead(entries []durability.Entry, likelyBytes int, nowUnixMs int64) *output {
 	out := c.broker.newOutput(likelyBytes)
 	var few [4]uint32
+	var p mqtt.Publish
 	for i := range entries {
-		e := &entries[i]
-		p := tag(e.Tag).publish(&e.Message, nowUnixMs, few[:0])
+		e, t := &entries[i], tag(entries[i].Tag)
+		t.fill(&p, &e.Message, nowUnixMs)
+		if p.SubscriptionIDs = nil; len(t) > 1 {
+			p.SubscriptionIDs = t.appendSubscriptionIDs(few[:0])
+		}
 		if p.PacketID, p.Dup = packetID(e.Index), e.Resent; p.Size(c.version) > c.maxPacketBytes {
 			out.release()
 			return nil

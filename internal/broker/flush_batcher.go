@@ -14,17 +14,21 @@ const (
 	batchedPackets = 8
 	batchedGap     = 100 * time.Microsecond
 	// A client that sends again within eagerGap is taken to wait for its acknowledgements.
-	eagerGap = 500 * time.Microsecond
+	eagerGap = 250 * time.Microsecond
+	// After a run of such sends with nobody else's between them, deliveries gather for gatherTime.
+	gatherTime              = 2 * eagerGap
+	shortestRun, longestRun = 32, 1 << 15
 )
 
 // flushBatcher batches the writes for many clients that each send a little at a
 // time. On their own, each would pay for a log write and a write to the
 // subscriber. Instead they leave their writers to one goroutine, which lets the
-// other ready readers have their turn first. No timer is involved.
+// other ready readers have their turn first.
 type flushBatcher struct {
 	// The broker's lock guards these.
 	lastReader *conn
 	lastRead   time.Time
+	run        eagerRun
 
 	mu      sync.Mutex
 	waiting []*conn // their writers are claimed; a flush is on its way whenever there are any
@@ -36,8 +40,11 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 	gap := batch.began.Sub(f.lastRead)
 	batched := packets <= batchedPackets && f.lastReader != c && gap < batchedGap
 	eager := f.lastReader == c && gap < eagerGap
+	waits := eager && packets <= batchedPackets && c.writer.direct != nil
+	gathers := false
 	if len(batch.touched) > 1 || c.writer.hasWork() { // a subscriber's acknowledgement is no sign of a crowd
 		f.lastReader, f.lastRead = c, batch.began
+		gathers = f.run.extend(waits && c.writer.out != nil)
 	}
 
 	var few [maxInlineWriters]*conn
@@ -46,13 +53,15 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 	case len(claimed) == 0:
 	case batched:
 		f.add(claimed)
-	case len(claimed) <= maxInlineWriters:
-		if writeFew(claimed, c, eager); eager && packets <= batchedPackets {
-			c.reader.packets.ExpectSoon()
-		}
+	case len(claimed) <= maxInlineWriters && !gathers:
+		writeFew(claimed, c, eager)
 	default:
 		for _, target := range claimed {
-			if target != c {
+			switch {
+			case target == c:
+			case gathers:
+				time.AfterFunc(gatherTime, target.writer.writeLoop)
+			default:
 				go target.writer.writeLoop()
 			}
 		}
@@ -60,6 +69,32 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 			c.writer.writeInline(c.writer.collectInline())
 		}
 	}
+	if waits {
+		c.reader.packets.ExpectSoon()
+	}
+}
+
+// eagerRun follows a client that sends a message as soon as its last is acknowledged. A write to each
+// subscriber per message would cost more than all the rest, so its deliveries gather for a moment.
+// It may be waiting for the delivery, though. So each time that it stops at once, the next run must be longer.
+type eagerRun struct {
+	length int
+	needed int // beyond shortestRun
+}
+
+// extend hears whether a read continues the run, and reports whether its deliveries are to gather.
+func (r *eagerRun) extend(continues bool) (gathers bool) {
+	gathered := r.length - r.needed - shortestRun
+	if continues {
+		r.length = min(r.length+1, 2*longestRun)
+		return gathered >= 0
+	}
+	if r.length = 0; gathered == 1 {
+		r.needed = min(4*r.needed+shortestRun, longestRun)
+	} else if gathered > 1 {
+		r.needed = 0
+	}
+	return false
 }
 
 // writeFew collects for all before it writes to any, so that one log write covers them.

@@ -27,8 +27,8 @@ type packet struct {
 	foreseen foresight
 }
 
-func isDecodedAhead(frame mqtt.Frame) bool {
-	return frame.Type == mqtt.PUBLISH && frame.Size <= mqtt.MaxReusedBytes
+func (p *packet) isDecodedAhead() bool {
+	return p.frame.Type == mqtt.PUBLISH && p.frame.Size <= mqtt.MaxReusedBytes
 }
 
 // foresight is what was found out about a topic without the lock. Each
@@ -71,40 +71,42 @@ func (r *reader) lookAhead() *lookahead {
 	if a == nil {
 		a = &lookahead{size: size}
 	}
-	for a.err == nil {
+	for {
 		a.acks = r.packets.AppendShortAcks(a.acks, size.acks)
 		if len(a.acks) == size.acks || len(a.packets) == size.packets {
 			a.full = r.packets.Buffered() > 0
 			break
 		}
-		frame, ok := r.packets.Next()
-		if !ok {
-			break
+		a.packets = append(a.packets, packet{})
+		p := &a.packets[len(a.packets)-1]
+		ok := r.packets.NextInto(&p.frame)
+		if p.acksBefore = len(a.acks); ok && p.isDecodedAhead() {
+			a.err = r.decodeAhead(a.packets)
 		}
-		a.packets = append(a.packets, packet{frame: frame, acksBefore: len(a.acks)})
-		if isDecodedAhead(frame) {
-			r.decodeAhead(a)
+		if !ok || a.err != nil {
+			*p, a.packets = packet{}, a.packets[:len(a.packets)-1]
+			break
 		}
 	}
 	return a
 }
 
-// decodeAhead is for the last packet.
-func (r *reader) decodeAhead(a *lookahead) {
-	last := len(a.packets) - 1
-	p := &a.packets[last]
-	if a.err = r.decoder.Publish(p.frame, &p.publish); a.err != nil {
-		*p, a.packets = packet{}, a.packets[:last]
-		return
+// decodeAhead is for the last of the packets.
+func (r *reader) decodeAhead(packets []packet) error {
+	last := len(packets) - 1
+	p := &packets[last]
+	if err := r.decoder.Publish(p.frame, &p.publish); err != nil {
+		return err
 	}
 	switch topic := p.publish.Topic; {
 	case topic == "": // an alias, which is resolved under the lock
-	case last > 0 && topic == a.packets[last-1].publish.Topic:
-		p.foreseen = a.packets[last-1].foreseen
+	case last > 0 && topic == packets[last-1].publish.Topic:
+		p.foreseen = packets[last-1].foreseen
 	case !r.rules.settings.tooDeep(topic) && mayPublish(r.rules.permissions, topic):
 		p.foreseen.allowedBy = r.rules
 		p.foreseen.match, p.foreseen.generation = r.conn.broker.index.matchAhead(topic)
 	}
+	return nil
 }
 
 func (r *reader) endLookahead(a *lookahead) {

@@ -76,3 +76,20 @@ func TestWorkWithoutTheLock(t *testing.T) {
 		}},
 	})
 }
+
+func TestDeliveriesGatherOnlyForAClientThatDoesNotWaitForThem(t *testing.T) {
+	const messages = 100_000
+	var streaming, waiting eagerRun
+	streamed, delayed, held := 0, 0, false
+	for range messages {
+		if streaming.extend(true) {
+			streamed++
+		}
+		if held = waiting.extend(!held); held {
+			delayed++
+		}
+	}
+	if streamed != messages-shortestRun || delayed > 10 {
+		t.Errorf("of %d messages, %d gathered in a stream, and %d where each awaited its delivery", messages, streamed, delayed)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/api/memory"
 	"holdfast/internal/mqtt"
+	"holdfast/internal/mqtt/rawsock"
 )
 
 const (
@@ -183,15 +184,16 @@ func newDirectWriter(socket net.Conn) *directWriter {
 	}
 	w := &directWriter{socket: raw}
 	w.attempt = func(fd uintptr) bool {
-		w.written, _ = syscall.Write(int(fd), w.pending)
+		w.written, _ = rawsock.Write(fd, w.pending)
 		return true
 	}
 	return w
 }
 
-// write returns how much the socket took. Errors are left for the ordinary write of the rest to find.
+// write offers at most pieceBytes, as nothing can interrupt it, and returns how much the socket took.
+// Errors are left for the ordinary write of the rest to find.
 func (w *directWriter) write(b []byte) int {
-	w.pending, w.written = b, 0
+	w.pending, w.written = b[:min(len(b), pieceBytes)], 0
 	_ = w.socket.Write(w.attempt)
 	w.pending = nil
 	return max(w.written, 0)

@@ -151,7 +151,7 @@ func (r *reader) handle(batch *Batch, next *packet) (err error) {
 	switch frame.Type {
 	case mqtt.PUBLISH:
 		p := &next.publish
-		if !isDecodedAhead(frame) {
+		if !next.isDecodedAhead() {
 			*p, err = r.decodeLargePublish(batch, frame)
 		}
 		if err == nil && p.TopicAlias != 0 {

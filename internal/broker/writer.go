@@ -178,6 +178,11 @@ func (w *writer) write(out *output) {
 }
 
 func (w *writer) writeToSocket(out *output) error {
+	if w.direct != nil && len(out.large) == 0 && out.sent == 0 {
+		if out.sent = w.direct.write(out.bytes); out.sent == len(out.bytes) {
+			return nil
+		}
+	}
 	w.writingBytes.Store(out.memoryBytes())
 	defer w.writingBytes.Store(0)
 	defer w.progress.Store(0)

@@ -79,7 +79,7 @@ func (d Decoder) Connect(frame Frame) (Connect, error) {
 		return c, f.err
 	}
 	f.Version = c.Version
-	f.checkHeaderFlags(frame)
+	f.checkHeaderFlags(&frame)
 
 	flags := f.connectFlags()
 	c.CleanStart = flags&flagCleanStart != 0

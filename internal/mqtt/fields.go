@@ -17,17 +17,22 @@ type fields struct {
 	err    *Error
 }
 
-func (d Decoder) open(frame Frame) fields {
-	f := fields{Decoder: d, packet: frame.Type, rest: frame.Body}
+func (d Decoder) open(frame Frame) (f fields) {
+	f.open(d, &frame)
+	return f
+}
+
+// open is for zero fields.
+func (f *fields) open(d Decoder, frame *Frame) {
+	f.Decoder, f.packet, f.rest = d, frame.Type, frame.Body
 	f.checkHeaderFlags(frame)
 	if d.Version == V5 && frame.Size > packetSize(len(frame.Body)) {
 		f.malformed("MQTT-1.5.5-1", "has a padded length")
 	}
-	return f
 }
 
 // checkHeaderFlags skips MQTT 3.1, which reserves no flags, and marks a resent PUBREL or SUBSCRIBE as a duplicate.
-func (f *fields) checkHeaderFlags(frame Frame) {
+func (f *fields) checkHeaderFlags(frame *Frame) {
 	if frame.Type != PUBLISH && frame.Flags != frame.Type.flags() && f.Version != V31 {
 		f.malformed("MQTT-2.1.3-1", "has reserved flags set")
 	}

@@ -7,41 +7,43 @@ import "fmt"
 // is whole. A bad header, or one that claims more than maxPacketBytes, is an
 // *Error without waiting for the body.
 func Cut(b []byte, maxPacketBytes int) (frame Frame, ok bool, err error) {
-	return cut(b, maxPacketBytes, false)
+	ok, err = frame.cut(b, maxPacketBytes, false)
+	return frame, ok, err
 }
 
-func cut(b []byte, maxPacketBytes int, lenient bool) (frame Frame, ok bool, err error) {
+// cut is Cut into a zero Frame. Working in place spares copies that cost more than the parsing.
+func (f *Frame) cut(b []byte, maxPacketBytes int, lenient bool) (ok bool, err error) {
 	if len(b) == 0 {
-		return Frame{}, false, nil
+		return false, nil
 	}
-	frame = Frame{Type: Type(b[0] >> 4), Flags: b[0] & 0x0F}
+	f.Type, f.Flags = Type(b[0]>>4), b[0]&0x0F
 	if lenient {
-		frame.mendFlags()
+		f.mendFlags()
 	}
-	if !frame.validHeader() {
-		return frame, false, &Error{MalformedPacket, "MQTT-2.1.3-1", fmt.Sprintf("no packet starts with 0x%02X", b[0])}
+	if !f.validHeader() {
+		return false, &Error{MalformedPacket, "MQTT-2.1.3-1", fmt.Sprintf("no packet starts with 0x%02X", b[0])}
 	}
 	bodyBytes, width := readVarint(b[1:])
 	if width < 0 {
-		return frame, false, &Error{MalformedPacket, "MQTT-1.5.5-1", frame.Type.String() + " has a length of over four bytes"}
+		return false, &Error{MalformedPacket, "MQTT-1.5.5-1", f.Type.String() + " has a length of over four bytes"}
 	}
 	if width == 0 {
-		return frame, false, nil
+		return false, nil
 	}
-	frame.Size = 1 + width + bodyBytes
-	if frame.Size > maxPacketBytes {
-		detail := fmt.Sprintf("%s has %d bytes and the limit is %d", frame.Type, frame.Size, maxPacketBytes)
-		return frame, false, &Error{PacketTooLarge, "MQTT-3.2.2-15", detail}
+	f.Size = 1 + width + bodyBytes
+	if f.Size > maxPacketBytes {
+		detail := fmt.Sprintf("%s has %d bytes and the limit is %d", f.Type, f.Size, maxPacketBytes)
+		return false, &Error{PacketTooLarge, "MQTT-3.2.2-15", detail}
 	}
-	if len(b) < frame.Size {
-		return frame, false, nil
+	if len(b) < f.Size {
+		return false, nil
 	}
-	frame.Body = b[1+width : frame.Size : frame.Size]
-	return frame, true, nil
+	f.Body = b[1+width : f.Size : f.Size]
+	return true, nil
 }
 
 // validHeader reports whether the type and flags are right in some version.
-func (f Frame) validHeader() bool {
+func (f *Frame) validHeader() bool {
 	switch f.Type {
 	case 0:
 		return false

@@ -31,13 +31,17 @@ type Publish struct {
 // NewPublish returns the packet for a message, with what is left of its expiry
 // interval [MQTT-3.3.2-6]. That is a second at least: whether an expired
 // message is still sent is the caller's decision.
-func NewPublish(m *router.Message, nowUnixMs int64) Publish {
-	p := Publish{Topic: m.Topic, Payload: m.Payload, Properties: m.Properties, QoS: m.QoS, Retain: m.Retain}
-	if m.ExpiresUnixMs != 0 {
-		p.HasExpiry = true
+func NewPublish(m *router.Message, nowUnixMs int64) (p Publish) {
+	p.SetMessage(m, nowUnixMs)
+	return p
+}
+
+// SetMessage is NewPublish in place. It sets the fields that a message has, and leaves the others.
+func (p *Publish) SetMessage(m *router.Message, nowUnixMs int64) {
+	p.Topic, p.Payload, p.Properties, p.QoS, p.Retain = m.Topic, m.Payload, m.Properties, m.QoS, m.Retain
+	if p.HasExpiry, p.ExpirySeconds = m.ExpiresUnixMs != 0, 0; p.HasExpiry {
 		p.ExpirySeconds = uint32(min(max((m.ExpiresUnixMs-nowUnixMs+999)/1000, 1), math.MaxUint32))
 	}
-	return p
 }
 
 // shortestLifeMs lets a message with an expiry interval of 0 reach those who can take it at once.
@@ -60,11 +64,11 @@ func (p *Publish) Message(nowUnixMs int64) router.Message {
 // outlive it, the topic too. The frame's properties are rearranged, so it can
 // be decoded only once.
 func (d Decoder) Publish(frame Frame, p *Publish) error {
-	f := d.open(frame)
-	*p = Publish{
-		QoS: frame.Flags >> qosShift & 3, Retain: frame.Flags&flagRetain != 0, Dup: frame.Flags&flagDup != 0,
-		SubscriptionIDs: p.SubscriptionIDs[:0],
-	}
+	var f fields
+	f.open(d, &frame)
+	ids := p.SubscriptionIDs[:0]
+	*p = Publish{} // field by field from here: a literal would be built elsewhere and copied
+	p.QoS, p.Retain, p.Dup, p.SubscriptionIDs = frame.Flags>>qosShift&3, frame.Flags&flagRetain != 0, frame.Flags&flagDup != 0, ids
 	if p.QoS == 3 {
 		f.malformed("MQTT-3.3.1-4", "has QoS 3")
 	}
@@ -75,7 +79,11 @@ func (d Decoder) Publish(frame Frame, p *Publish) error {
 	if p.QoS > 0 {
 		p.PacketID = f.packetID()
 	}
-	if d.Version == V5 {
+	switch {
+	case d.Version != V5:
+	case f.more() && f.rest[0] == 0: // no properties
+		f.rest = f.rest[1:]
+	default:
 		f.messageProperties(inPublish, p)
 	}
 	switch {
@@ -161,10 +169,13 @@ func (p *Publish) AppendHeader(b []byte, v Version) []byte {
 	if p.QoS > 0 {
 		b = appendUint16(b, p.PacketID)
 	}
-	if v == V5 {
-		b = p.appendProperties(appendVarint(b, p.propertyBytes()))
+	if v != V5 {
+		return b
 	}
-	return b
+	if size := p.propertyBytes(); size > 0 {
+		return p.appendProperties(appendVarint(b, size))
+	}
+	return append(b, 0)
 }
 
 func (p *Publish) appendProperties(b []byte) []byte {

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"holdfast/internal/mqtt/rawsock"
 )
 
 const (
@@ -110,7 +112,8 @@ func (r *Reader) IgnoreStrayFlags() { r.lenient = true }
 // After a timeout it can be called again.
 func (r *Reader) Fill() error {
 	for {
-		frame, ok, err := cut(r.buffer[r.start:r.end], r.maxPacketBytes, r.lenient)
+		var frame Frame
+		ok, err := frame.cut(r.buffer[r.start:r.end], r.maxPacketBytes, r.lenient)
 		if ok || err != nil {
 			return err
 		}
@@ -131,12 +134,18 @@ func (r *Reader) Fill() error {
 }
 
 // Next returns the next whole frame in the buffer. It never blocks.
-func (r *Reader) Next() (Frame, bool) {
-	frame, ok, _ := cut(r.buffer[r.start:r.end], r.maxPacketBytes, r.lenient) // Fill reports the error
+func (r *Reader) Next() (frame Frame, ok bool) {
+	ok = r.NextInto(&frame)
+	return frame, ok
+}
+
+// NextInto is Next into a zero Frame, for a caller that keeps it.
+func (r *Reader) NextInto(frame *Frame) bool {
+	ok, _ := frame.cut(r.buffer[r.start:r.end], r.maxPacketBytes, r.lenient) // Fill reports the error
 	if ok {
 		r.start += frame.Size
 	}
-	return frame, ok
+	return ok
 }
 
 // ShortAck is a PUBACK, PUBREC or PUBCOMP of ShortAckBytes, which has nothing but its packet ID.
@@ -269,9 +278,9 @@ func (r *Reader) tryRead(fd uintptr) bool {
 	if r.busy && len(r.buffer) == idleBufferBytes {
 		r.usePooled()
 	}
-	count, err := syscall.Read(int(fd), r.buffer[r.end:])
+	count, err := rawsock.Read(fd, r.buffer[r.end:])
 	for errors.Is(err, syscall.EINTR) {
-		count, err = syscall.Read(int(fd), r.buffer[r.end:])
+		count, err = rawsock.Read(fd, r.buffer[r.end:])
 	}
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
