@@ -59,12 +59,19 @@ func (tx *Tx) writeMessage(r *record.Record) {
 			tx.batch = append(room, tx.batch...)
 		}
 	}
+	// A sizeable message that is most of its commit is copied once, into a batch that the cache then keeps.
+	const restBytes, fewTargets = 1 << 10, 32
+	ownsBatch := m.Size() > cacheChunkBytes && m.Size() <= record.MaxRecycledBytes && r.Seq != 0 &&
+		len(tx.batch) <= restBytes && len(r.Targets) <= fewTargets && l.replica == nil
+	if ownsBatch {
+		tx.setAside, tx.batch, tx.cached = tx.batch[:0], append(make([]byte, 0, len(tx.batch)+256), tx.batch...), true
+	}
 	tx.write(r)
 	switch {
 	case r.Seq == 0:
 	case m.Size() > cacheChunkBytes && (int64(m.Size()) > l.memory.Limit()/8 || m.Size() > record.MaxRecycledBytes && l.memory.Used() > l.memory.Limit()):
 		l.cache.add(r.Seq, nil, l.memory)
-	case m.Size() > record.MaxRecycledBytes: // so the batch is never reused, and a second copy would keep the lock twice as long
+	case ownsBatch, m.Size() > record.MaxRecycledBytes: // the batch is never reused, and a second copy would keep the lock twice as long
 		l.cache.add(r.Seq, record.LastBody(tx.batch, m), l.memory)
 	default:
 		l.cache.add(r.Seq, l.cache.copy(m), l.memory)

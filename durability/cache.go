@@ -2,6 +2,7 @@ package durability
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"holdfast/durability/internal/record"
 	"holdfast/internal/api/memory"
@@ -12,6 +13,8 @@ const (
 	cacheMessages   = 1 << 15
 	cacheBytes      = 8 << 20
 	cacheChunkBytes = 32 << 10
+	// spareChunks last for a commit of one full read.
+	spareChunks = 3
 )
 
 // tailCache holds the newest messages of the log, so that a reader who keeps up
@@ -23,6 +26,10 @@ type tailCache struct {
 	bytes          int
 	chargedBytes   int64
 	chunk          []byte
+
+	// spare has chunks that were made without the lock, and wanted is how many more to make.
+	spare  chan []byte
+	wanted atomic.Int32
 }
 
 // add takes the message that follows the last one, or nil to leave it on the disk.
@@ -60,11 +67,30 @@ func (c *tailCache) copy(m *router.Message) []byte {
 		return newBody(m)
 	}
 	if most > cap(c.chunk) {
-		c.chunk = make([]byte, 0, cacheChunkBytes)
+		select {
+		case c.chunk = <-c.spare:
+		default:
+			c.chunk = make([]byte, 0, cacheChunkBytes)
+		}
+		c.wanted.Store(min(c.wanted.Load()+1, spareChunks))
 	}
 	body := record.AppendBody(c.chunk, m)
 	c.chunk = body[len(body):]
 	return body
+}
+
+// restock runs without the lock, as clearing a chunk and the collector's toll on it take longer than filling it.
+func (c *tailCache) restock() {
+	if c.wanted.Load() == 0 {
+		return
+	}
+	for range c.wanted.Swap(0) {
+		select {
+		case c.spare <- make([]byte, 0, cacheChunkBytes):
+		default:
+			return
+		}
+	}
 }
 
 func (c *tailCache) get(seq uint64) []byte {

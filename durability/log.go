@@ -78,7 +78,7 @@ type Log struct {
 
 func newLog(options Options) *Log {
 	l := &Log{options: options, state: newState()}
-	l.tx.log, l.owner = l, l
+	l.tx.log, l.owner, l.cache.spare = l, l, make(chan []byte, spareChunks)
 	return l
 }
 
@@ -103,8 +103,9 @@ const maxUnwrittenBytes = 4 << 20
 
 // Pace waits for a position to be written if the disk has fallen behind, since
 // commits stay in memory until then. Call it where commits may follow each other
-// without a Wait. A failure shows in Err.
+// without a Wait. It also readies memory for the next. A failure shows in Err.
 func (l *Log) Pace(p Position) {
+	l.cache.restock()
 	if p != 0 && l.writer != nil && l.budget.UnwrittenBytes() > maxUnwrittenBytes {
 		_ = l.Wait(p, Written)
 	}

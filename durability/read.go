@@ -60,6 +60,9 @@ type Taken struct {
 // they began, and marks the others as begun: they stay until Remove, and neither
 // expire nor give way to DropOldest. It returns none only if the options leave none.
 func (q *Queue) Take(o ReadOptions, into []Entry) (Taken, error) {
+	if taken, ok := q.takeFresh(&o, into[:0]); ok {
+		return taken, nil
+	}
 	taken := Taken{Entries: into[:0], Next: o.From}
 	for more := true; more && len(taken.Entries) == 0; o.From = taken.Next {
 		tx, entries, next, err := q.read(&o, taken.Entries)
@@ -75,12 +78,42 @@ func (q *Queue) Take(o ReadOptions, into []Entry) (Taken, error) {
 		if !more && o.MaxEntryBytes > 0 {
 			taken.StoppedBytes = q.firstSizeAbove(&o)
 		}
-		durable := q.keep == KeepAll
-		if taken.Position = tx.Commit(); taken.Position == 0 && durable && len(taken.Entries) > 0 {
-			taken.Position = q.log.End() // an earlier call marked them, perhaps only just
-		}
+		taken.Position = tx.commitTake(q, len(taken.Entries))
 	}
 	return taken, nil
+}
+
+// takeFresh is Take for a reader who keeps up. If all the messages are in memory,
+// and none can have expired or needs its times changed, it decodes them after the lock.
+func (q *Queue) takeFresh(o *ReadOptions, into []Entry) (taken Taken, ok bool) {
+	l := q.log
+	tx := l.Begin()
+	entries, missing := q.collect(o, into)
+	if len(entries) > 0 {
+		taken = Taken{Entries: entries, Next: entries[len(entries)-1].Index + 1}
+		ok = len(missing.wants) == 0 && l.clockOffsetMs == 0 && len(l.corrections) == 0 && !o.expired(q.entries.Times(o.From, taken.Next))
+	}
+	if !ok {
+		tx.Commit()
+		clear(entries)
+		return Taken{}, false
+	}
+	tx.begin(q, taken.Next)
+	taken.Position = tx.commitTake(q, len(entries))
+	for i := range entries {
+		entries[i].decode()
+	}
+	return taken, true
+}
+
+// commitTake returns the position that so many taken entries wait for.
+func (tx *Tx) commitTake(q *Queue, entries int) Position {
+	durable := q.keep == KeepAll
+	position := tx.Commit()
+	if position == 0 && durable && entries > 0 {
+		return q.log.End() // an earlier call marked them, perhaps only just
+	}
+	return position
 }
 
 // firstSizeAbove is the size of the first entry of a read if that exceeds MaxEntryBytes, or else 0.
@@ -190,6 +223,11 @@ func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, nex
 	l := q.log
 	tx = l.Begin()
 	entries, missing := q.collect(o, into)
+	for i := range entries {
+		if seq, ok := entries[i].decode(); ok {
+			l.fromStored(&entries[i].Message, seq)
+		}
+	}
 	if next = o.From; len(entries) > 0 {
 		next = entries[len(entries)-1].Index + 1
 	}
@@ -219,6 +257,13 @@ func (q *Queue) read(o *ReadOptions, into []Entry) (tx *Tx, entries []Entry, nex
 	return tx, q.stillQueued(entries), next, nil
 }
 
+// decode is for an entry from collect, and reports false if its message is only on the disk.
+func (e *Entry) decode() (seq uint64, ok bool) {
+	seq = uint64(e.Message.ArrivedUnixMs)
+	return seq, record.DecodeBody(e.Message.Payload, &e.Message)
+}
+
+// collect leaves the messages to decode. Until then each holds its whole body as its Payload, and its seq as its arrival.
 func (q *Queue) collect(o *ReadOptions, entries []Entry) (_ []Entry, missing misses) {
 	l := q.log
 	before, unsyncedSeq, bytes := q.next.Load(), uint64(math.MaxUint64), 0
@@ -247,10 +292,10 @@ func (q *Queue) collect(o *ReadOptions, entries []Entry) (_ []Entry, missing mis
 			missing.wants = append(missing.wants, segment.Want{Seq: e.Seq, Size: e.Size})
 			missing.places = append(missing.places, len(entries))
 		}
-		entries = append(entries, Entry{Index: e.Index, Tag: e.Tag, Resent: e.Index < q.begun})
-		if m := &entries[len(entries)-1].Message; record.DecodeBody(body, m) {
-			l.fromStored(m, e.Seq)
-		}
+		entries = append(entries, Entry{}) // filled in place, as this is the inner loop of a fan-out
+		entry := &entries[len(entries)-1]
+		entry.Index, entry.Tag, entry.Resent = e.Index, e.Tag, e.Index < q.begun
+		entry.Message.Payload, entry.Message.ArrivedUnixMs = body, int64(e.Seq)
 		return len(entries) != o.MaxCount
 	})
 	return entries, missing

@@ -21,6 +21,9 @@ type Tx struct {
 
 	reservedBytes int    // see Reserve
 	lent          []byte // see Lend
+	// cached is set if the cache has a part of batch. The batch of the next Tx is then setAside.
+	cached   bool
+	setAside []byte
 }
 
 // Begin takes the log's one lock. Keep it for one batch of work.
@@ -65,6 +68,11 @@ func (tx *Tx) submit() Position {
 	}
 	tx.batch = record.AppendMark(tx.batch, record.Commit)
 	l.logged(len(tx.batch))
+	if tx.cached {
+		position := l.writer.SubmitShared(tx.batch)
+		tx.batch, tx.setAside, tx.cached = tx.setAside, nil, false
+		return Position(position)
+	}
 	var position uint64
 	position, tx.batch = l.writer.Submit(tx.batch)
 	return Position(position)

@@ -162,11 +162,11 @@ func (l *List) Walk(from, before uint64, scratch *Scratch, yield func(*Entry) bo
 			if s.tag == 0 {
 				continue
 			}
-			scratch.entry = Entry{Index: index, Seq: s.seq, Size: s.size, Tag: b.tags[s.tag-1]}
-			if s.seq == 0 {
-				scratch.entry.Body = b.bodies[place]
+			e := &scratch.entry
+			if e.Index, e.Seq, e.Size, e.Tag, e.Body = index, s.seq, s.size, b.tags[s.tag-1], nil; s.seq == 0 {
+				e.Body = b.bodies[place]
 			}
-			if !yield(&scratch.entry) {
+			if !yield(e) {
 				return
 			}
 		}
@@ -222,6 +222,18 @@ func (l *List) FirstDue(from uint64, due func(Earliest) bool) (first, before uin
 		}
 	}
 	return 0, 0, false
+}
+
+// Times bounds those of the entries from one index up to another.
+func (l *List) Times(from, before uint64) Earliest {
+	times := Never
+	for _, b := range l.blocks[l.search(from):] {
+		if b.first >= before {
+			break
+		}
+		times.Include(b.Earliest)
+	}
+	return times
 }
 
 // ShiftTimes moves the times of every block.

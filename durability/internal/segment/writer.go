@@ -110,15 +110,29 @@ func (w *Writer) Submit(batch []byte) (position uint64, next []byte) {
 	return w.Enqueue(batch)
 }
 
+// SubmitShared is Submit for a batch whose contents others go on reading. It is neither copied nor reused.
+func (w *Writer) SubmitShared(batch []byte) (position uint64) {
+	w.store.budget.Accept(len(batch))
+	position, _ = w.enqueue(batch, true)
+	return position
+}
+
 // Enqueue is Submit for a batch that the budget has accepted already.
 func (w *Writer) Enqueue(batch []byte) (position uint64, next []byte) {
+	return w.enqueue(batch, len(batch) > record.MaxRecycledBytes) // joining it to others would copy it, under the log's lock
+}
+
+func (w *Writer) enqueue(batch []byte, apart bool) (position uint64, next []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
 	case w.closed || w.failure.Load() != nil:
 		return w.end.Add(1), nil
-	case len(batch) > record.MaxRecycledBytes: // joining it to others would copy it, under the log's lock
-		w.ahead, w.pending, batch = append(w.ahead, w.pending, batch), nil, nil
+	case apart:
+		if len(w.pending) > 0 {
+			w.ahead, w.pending = append(w.ahead, w.pending), nil
+		}
+		w.ahead, batch = append(w.ahead, batch), nil
 	case len(w.pending) == 0:
 		w.pending, batch = batch, w.pending
 	default:
