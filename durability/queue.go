@@ -125,6 +125,19 @@ func (q *Queue) remove(at uint64) (size uint32, found bool) {
 	return size, found
 }
 
+// removeBegun is remove for a run of entries that have begun and are in the log. It may take only the first few, or none.
+func (q *Queue) removeBegun(from, before uint64) (count int, bytes int64) {
+	if q.keep != KeepAll {
+		return 0, 0
+	}
+	q.capture()
+	count, bytes = q.entries.RemoveRun(from, min(before, q.begun))
+	q.chargeIndex()
+	q.length.Add(-int64(count))
+	q.bytes.Add(-bytes)
+	return count, bytes
+}
+
 func (q *Queue) begin(before uint64) {
 	if before > q.begun {
 		q.capture()

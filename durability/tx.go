@@ -207,19 +207,39 @@ func (tx *Tx) Attributes(q *Queue) iter.Seq2[string, []byte] { return maps.All(q
 // always has room. Removals of consecutive indexes share one record.
 func (tx *Tx) Remove(q *Queue, index uint64) bool {
 	size, found := q.remove(index)
-	if found && q.usedLog {
-		tx.log.growth.releasedBytes += int64(size) + record.OverheadBytes
-		tx.log.growth.entries--
+	if found {
+		tx.removed(q, index, 1, int64(size))
 	}
-	if !found || q.keep != KeepAll {
-		return found
+	return found
+}
+
+// RemoveRange is Remove for each index from one up to, not including, another.
+func (tx *Tx) RemoveRange(q *Queue, from, before uint64) {
+	for from < before {
+		count, bytes := q.removeBegun(from, before)
+		if count > 0 {
+			tx.removed(q, from, count, bytes)
+		} else {
+			tx.Remove(q, from)
+		}
+		from += uint64(max(count, 1))
+	}
+}
+
+// removed logs that so many entries, from an index on, have left.
+func (tx *Tx) removed(q *Queue, index uint64, count int, bytes int64) {
+	if q.usedLog {
+		tx.log.growth.releasedBytes += bytes + int64(count)*record.OverheadBytes
+		tx.log.growth.entries -= int64(count)
+	}
+	if q.keep != KeepAll {
+		return
 	}
 	if run := &tx.removal; run.Queue != q.id || run.Index+run.Count != index {
 		tx.endRemoval()
 		run.Queue, run.Index = q.id, index
 	}
-	tx.removal.Count++
-	return true
+	tx.removal.Count += uint64(count)
 }
 
 func (tx *Tx) endRemoval() {

@@ -107,7 +107,13 @@ func (b *Batch) match(topic string) *match {
 
 // enter passes a client's own message through the gate.
 func (b *Batch) enter(from Publisher, m router.Message) (heard bool, err error) {
-	b.message, b.mustSync = m, false
+	b.message = m
+	return b.enterMessage(from)
+}
+
+// enterMessage is enter for b.message.
+func (b *Batch) enterMessage(from Publisher) (heard bool, err error) {
+	b.mustSync = false
 	return b.broker.gate.Enter(b, from, &b.message)
 }
 

@@ -129,13 +129,15 @@ func (r *reader) handleAll(batch *Batch, ahead *lookahead) error {
 
 func (r *reader) handleAcks(batch *Batch, acks []mqtt.ShortAck) error {
 	c := r.conn
-	for i := 0; i < len(acks) && !c.closing; i++ {
-		c.broker.counters.packetsReceived++
-		c.broker.counters.bytesReceived += mqtt.ShortAckBytes
-		if err := c.sender.onAck(batch, &mqtt.Ack{Type: acks[i].Type, PacketID: acks[i].PacketID}); err != nil {
+	for len(acks) > 0 && !c.closing {
+		count, err := c.sender.onShortAcks(batch, acks)
+		c.broker.counters.packetsReceived += uint64(count)
+		c.broker.counters.bytesReceived += uint64(count) * mqtt.ShortAckBytes
+		if err != nil {
 			return err
 		}
-		batch.yieldAfter(1)
+		acks = acks[count:]
+		batch.yieldAfter(count)
 	}
 	return nil
 }

@@ -75,7 +75,8 @@ func (rc *receiver) accept(batch *Batch, p *mqtt.Publish) outcome {
 		return rc.refuse(batch, p, refusedNotAuthorized, outcome{mqtt.NotAuthorized, lossDetails[refusedNotAuthorized]})
 	}
 	from := Publisher{session: s, Resent: p.Dup && p.QoS == 1} // a repeat at QoS 2 never gets this far
-	heard, err := batch.enter(from, p.Message(batch.nowUnixMs))
+	p.MessageInto(&batch.message, batch.nowUnixMs)
+	heard, err := batch.enterMessage(from)
 	switch {
 	case err != nil:
 		refused := rc.refuse(batch, p, refusalOf(err), outcome{mqtt.QuotaExceeded, err.Error()})

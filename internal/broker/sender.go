@@ -228,6 +228,19 @@ func (sn *sender) deliverEntry(e *durability.Entry, nowUnixMs int64) (awaited mq
 	return 0, false
 }
 
+// onShortAcks handles the first of them, or as many as answer the oldest deliveries in order, and returns how many.
+func (sn *sender) onShortAcks(batch *Batch, acks []mqtt.ShortAck) (handled int, err error) {
+	c := sn.conn
+	if sn.traced == nil && !c.broker.tracer.On() && len(c.session.feeds) == 0 {
+		if first, count := sn.window.settleRun(acks); count > 0 {
+			batch.tx.RemoveRange(c.session.queue, first, first+uint64(count))
+			sn.qos0.stalled = false
+			return count, nil
+		}
+	}
+	return 1, sn.onAck(batch, &mqtt.Ack{Type: acks[0].Type, PacketID: acks[0].PacketID})
+}
+
 // onAck handles the client's PUBACK, PUBREC or PUBCOMP.
 func (sn *sender) onAck(batch *Batch, ack *mqtt.Ack) error {
 	c := sn.conn

@@ -87,5 +87,20 @@ func (w *window) settle(s *slot) {
 	}
 }
 
+// settleRun settles the oldest deliveries for as long as they have consecutive
+// indexes and acks has their PUBACKs in order. It returns the first's index and their number.
+func (w *window) settleRun(acks []mqtt.ShortAck) (first uint64, count int) {
+	first = w.oldestOr(0)
+	for ; count < len(acks) && w.count > 0; count++ {
+		oldest := &w.slots[w.head]
+		if oldest.index != first+uint64(count) || oldest.awaited != mqtt.PUBACK ||
+			acks[count] != (mqtt.ShortAck{Type: mqtt.PUBACK, PacketID: packetID(oldest.index)}) {
+			break
+		}
+		w.settle(oldest)
+	}
+	return first, count
+}
+
 // isLarge reports whether the window's memory is worth giving back when it is idle.
 func (w *window) isLarge() bool { return cap(w.slots) > 32 }

@@ -48,15 +48,19 @@ func (p *Publish) SetMessage(m *router.Message, nowUnixMs int64) {
 const shortestLifeMs = 250
 
 // Message returns the message of a packet that has just arrived. It shares p's memory.
-func (p *Publish) Message(nowUnixMs int64) router.Message {
-	m := router.Message{
-		Topic: p.Topic, Payload: p.Payload, Properties: p.Properties,
-		ArrivedUnixMs: nowUnixMs, QoS: p.QoS, Retain: p.Retain,
-	}
+func (p *Publish) Message(nowUnixMs int64) (m router.Message) {
+	p.MessageInto(&m, nowUnixMs)
+	return m
+}
+
+// MessageInto is Message in place.
+func (p *Publish) MessageInto(m *router.Message, nowUnixMs int64) {
+	*m = router.Message{}
+	m.Topic, m.Payload, m.Properties = p.Topic, p.Payload, p.Properties
+	m.ArrivedUnixMs, m.QoS, m.Retain = nowUnixMs, p.QoS, p.Retain
 	if p.HasExpiry {
 		m.ExpiresUnixMs = nowUnixMs + max(int64(p.ExpirySeconds)*1000, shortestLifeMs)
 	}
-	return m
 }
 
 // Publish decodes into p without allocating, reusing p.SubscriptionIDs. The

@@ -138,6 +138,28 @@ func (l *List) Remove(index uint64) (size uint32, body []byte, found bool) {
 	return removed.size, body, true
 }
 
+// RemoveRun takes out entries of the log from one index up to another, and returns their number and Size.
+// It stops at one that is absent or only in memory, and at the end of the first's block.
+func (l *List) RemoveRun(from, before uint64) (count int, bytes int64) {
+	at := l.search(from)
+	if at == len(l.blocks) || from < l.blocks[at].first || from >= before {
+		return 0, 0
+	}
+	b := l.blocks[at]
+	if b.packed != nil {
+		b.open()
+		l.recount(b)
+	}
+	run := b.slots[from-b.first : min(before, b.end())-b.first]
+	for ; count < len(run) && run[count].seq != 0; count++ {
+		bytes, run[count] = bytes+int64(run[count].size), slot{}
+	}
+	if b.live -= count; b.live == 0 {
+		l.dropBlock(at)
+	}
+	return count, bytes
+}
+
 func (l *List) dropBlock(at int) {
 	l.bytes -= int64(l.blocks[at].countedBytes)
 	l.blocks[at].recycle()
