@@ -16,7 +16,10 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-var fanIn = load{publishers: 4, subscribers: 1, qos: 1, window: 256, lead: 4096}
+var (
+	fanIn      = load{publishers: 4, subscribers: 1, qos: 1, window: 256, lead: 4096}
+	oneAtATime = load{publishers: 1, subscribers: 1, qos: 1, window: 1, lead: 4096}
+)
 
 func BenchmarkPeers(b *testing.B) {
 	against := func(l load, config string, more ...func(testing.TB) *peer) func(*testing.B) {
@@ -29,7 +32,6 @@ func BenchmarkPeers(b *testing.B) {
 		}
 	}
 	withoutLog := func(t testing.TB) *peer { return holdfast(t, "Holdfast, durability off", inMemory) }
-	oneAtATime := load{publishers: 1, subscribers: 1, qos: 1, window: 1, lead: 4096}
 	paced := oneAtATime
 	paced.pace = time.Millisecond
 
@@ -131,6 +133,9 @@ func TestLoadNoticesLoss(t *testing.T) {
 	whole := holdfast(t, "whole", "")
 	if result, err := fanIn.drive(whole, 50*time.Millisecond); err != nil || result.deliveries == 0 {
 		t.Errorf("a sound broker gave %+v, %v", result, err)
+	}
+	if result, err := oneAtATime.drive(whole, 200*time.Millisecond); err != nil || result.deliveries == 0 {
+		t.Errorf("one message at a time gave %+v, %v", result, err)
 	}
 	secure := newCertificates(t)
 	pairs := load{publishers: 3, subscribers: 3, paired: true, qos: 1, payloadBytes: 64 << 10, window: 4, lead: 16}

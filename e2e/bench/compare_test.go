@@ -58,8 +58,8 @@ func compare(b *testing.B, l load, peers ...*peer) {
 
 func (s *samples) take(b *testing.B, l load, p *peer) {
 	var lockedBefore time.Duration
-	if p.lockHeld != nil {
-		lockedBefore = p.lockHeld()
+	if p.lockCPU != nil {
+		lockedBefore = p.lockCPU()
 	}
 	drive := p.instead
 	if drive == nil {
@@ -78,8 +78,8 @@ func (s *samples) take(b *testing.B, l load, p *peer) {
 	s.perSecond = append(s.perSecond, float64(result.deliveries)/result.elapsed.Seconds())
 	cpu := p.cpuTime(b) - cpuBefore
 	s.cpu = append(s.cpu, cpu/time.Duration(result.deliveries))
-	if p.lockHeld != nil && cpu > 0 {
-		s.locked = append(s.locked, float64(p.lockHeld()-lockedBefore)/float64(cpu))
+	if p.lockCPU != nil && cpu > 0 {
+		s.locked = append(s.locked, float64(p.lockCPU()-lockedBefore)/float64(cpu))
 	}
 	s.p99 = append(s.p99, result.p99)
 }

@@ -35,8 +35,8 @@ type peer struct {
 	pid                    int
 	// tls is nil for plain TCP.
 	tls *tls.Config
-	// lockHeld, if set, is how long the broker's lock has been held so far.
-	lockHeld func() time.Duration
+	// lockCPU, if set, is the processor time spent holding the broker's lock so far.
+	lockCPU func() time.Duration
 	// instead, if set, does the work of a load without MQTT.
 	instead func(load, time.Duration) (outcome, error)
 	// otherPIDs are the rest of a cluster. Their processor time counts too.
@@ -86,8 +86,8 @@ func (b build) start(t testing.TB, config string) (*peer, *rig.Node) {
 	node.Start()
 	p := broker(b.name, node.Address, node.PID())
 	if b.program == "" {
-		p.lockHeld = func() time.Duration {
-			return time.Duration(node.Metric("holdfast_broker_lock_held_seconds_total") * float64(time.Second))
+		p.lockCPU = func() time.Duration {
+			return time.Duration(node.Metric("holdfast_broker_lock_cpu_seconds_total") * float64(time.Second))
 		}
 	}
 	return p, node

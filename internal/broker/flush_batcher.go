@@ -13,8 +13,9 @@ const (
 	// A read of at most batchedPackets, within batchedGap of another client's, has its writes batched.
 	batchedPackets = 8
 	batchedGap     = 100 * time.Microsecond
-	// A client that sends again within eagerGap is taken to wait for its acknowledgements.
-	eagerGap = 250 * time.Microsecond
+	// A client that sends again within eagerGap, steadyRun times over, is taken to wait for its acknowledgements.
+	steadyRun = 8
+	eagerGap  = 250 * time.Microsecond
 	// After a run of such sends with nobody else's between them, deliveries gather for gatherTime.
 	gatherTime              = 2 * eagerGap
 	shortestRun, longestRun = 32, 1 << 15
@@ -45,6 +46,10 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 	if len(batch.touched) > 1 || c.writer.hasWork() { // a subscriber's acknowledgement is no sign of a crowd
 		f.lastReader, f.lastRead = c, batch.began
 		gathers = f.run.extend(waits && c.writer.out != nil)
+	}
+
+	if waits && f.run.length < steadyRun { // a few in a row are only a burst
+		eager, waits = false, false
 	}
 
 	var few [maxInlineWriters]*conn

@@ -13,7 +13,7 @@ type Stats struct {
 	counters
 	persistentSessions, inFlight, heldQoS0 int
 	queuedBytes, retainedBytes             int64
-	lockHeld                               time.Duration
+	lockCPU                                time.Duration
 }
 
 // Stats returns the current figures.
@@ -29,7 +29,7 @@ func (b *Broker) stats(batch *Batch) Stats {
 		Retained: batch.tx.RetainedCount(), retainedBytes: batch.tx.RetainedBytes(),
 		Received: b.counters.messagesReceived, Sent: b.counters.messagesSent,
 		GaveWay: b.counters.gaveWay, WaitingForMemory: int(b.reservations.waiting.Load()),
-		counters: b.counters, lockHeld: b.mu.held,
+		counters: b.counters, lockCPU: b.mu.cpu,
 	}
 	for kind, count := range stats.lost {
 		if loss(kind).isDrop() || loss(kind) == discardedSlowReader {

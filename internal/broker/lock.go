@@ -1,26 +1,46 @@
 package broker
 
 import (
+	"math/rand/v2"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// timedMutex adds up how long it is held. No number of cores takes that beyond one second a second.
+// holdsPerSample spreads the cost of reading a thread's clock, which is a system call.
+const holdsPerSample = 16
+
+// timedMutex estimates the CPU time spent holding it. No number of cores takes that beyond one second a second.
 type timedMutex struct {
 	sync.Mutex
-	lockedAt time.Duration // since lockEpoch
-	held     time.Duration
-}
+	cpu time.Duration
 
-// lockEpoch lets a reading of the monotonic clock alone stand for time.Now, which reads two.
-var lockEpoch = time.Now()
+	sampling  bool // this hold; the rest is from its start
+	lockedAt  time.Time
+	lockedCPU time.Duration
+}
 
 func (m *timedMutex) Lock() {
 	m.Mutex.Lock()
-	m.lockedAt = time.Since(lockEpoch)
+	if m.sampling = rand.Uint32()%holdsPerSample == 0; m.sampling { //nolint:gosec // only a sample
+		m.lockedAt, m.lockedCPU = time.Now(), threadCPU()
+	}
 }
 
 func (m *timedMutex) Unlock() {
-	m.held += time.Since(lockEpoch) - m.lockedAt
+	if m.sampling {
+		used, passed := threadCPU()-m.lockedCPU, time.Since(m.lockedAt)
+		if used < 0 || used > passed { // the goroutine has moved to another thread
+			used = passed
+		}
+		m.cpu += used * holdsPerSample
+	}
 	m.Mutex.Unlock()
+}
+
+func threadCPU() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // every supported system has it
+	return time.Duration(used.Nano())
 }
