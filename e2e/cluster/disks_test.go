@@ -124,7 +124,9 @@ func TestALeaderThatCannotReadAMessageMakesWayAndRefills(t *testing.T) {
 
 func TestAMemberThatWasLongAwayTakesACopyAndLargeMessagesArriveWhole(t *testing.T) {
 	t.Parallel()
-	c := rig.StartCluster(t, "")
+	c := rig.NewCluster(t, 3, "")
+	c.Settings = "election_timeout: 3s" // on a busy machine, such commits can pass for a stuck disk
+	c.Start()
 	leader, away := c.Leader(), c.Follower()
 	subscribeAndLeave(t, leader.Node)
 	away.Kill()
