@@ -33,6 +33,8 @@ type owedValues struct {
 	byTopic map[string]owedValue
 	// byEntry has the topics whose value has an entry.
 	byEntry map[uint64]string
+	// settled has the topics that were settled during a Fetching, and is nil outside one.
+	settled map[string]struct{}
 	// requeuedEnd is the end of the last batch that rejoined the lane.
 	requeuedEnd uint64
 	count       atomic.Int64 // len(byTopic)
@@ -100,7 +102,9 @@ func (v *owedValues) remove(tx *durability.Tx, topic string) (removed owedValue)
 // settle notes that an entry of the lane was delivered or parked, in the Tx that removes it.
 func (v *owedValues) settle(tx *durability.Tx, entry uint64) {
 	if topic, owed := v.byEntry[entry]; owed {
-		v.remove(tx, topic)
+		if v.remove(tx, topic); v.settled != nil {
+			v.settled[topic] = struct{}{}
+		}
 	}
 }
 
@@ -114,8 +118,34 @@ func (v *owedValues) discard(tx *durability.Tx) {
 }
 
 // Owed is the number of topics whose retained value has yet to be confirmed, queued or not.
-// It leaves out the queued ones that no limit can discard.
+// It leaves out the queued ones that no limit can discard, unless they are tracked.
 func (l *Lane) Owed() int { return int(l.owed.count.Load()) }
+
+// Owes reports whether the topic is one of those that Owed counts. Call it inside a Tx.
+func (l *Lane) Owes(topic string) bool {
+	_, owed := l.owed.byTopic[topic]
+	_, settled := l.owed.settled[topic]
+	return owed || settled
+}
+
+// Fetching makes Owes stay true of a topic until end, since a broker may confirm a value ahead of
+// the older one that a SUBSCRIBE has asked it for. It reports whether any is owed. Call both outside a Tx.
+func (o *Outbox) Fetching() (owes bool, end func()) {
+	lanes := o.Lanes()
+	tx := o.options.Log.Begin()
+	defer tx.Commit()
+	for _, lane := range lanes {
+		if lane.Owed() > 0 {
+			owes, lane.owed.settled = true, map[string]struct{}{}
+		}
+	}
+	return owes, func() {
+		defer o.options.Log.Begin().Commit()
+		for _, lane := range lanes {
+			lane.owed.settled = nil
+		}
+	}
+}
 
 // KeepsUp reports whether a retained QoS 0 message of this size may be queued: the link is
 // up, and the message neither displaces another nor waits behind a long backlog. Otherwise Defer it.
@@ -137,10 +167,11 @@ func (l *Lane) Defer(tx *durability.Tx, m *router.Message, target durability.Tar
 }
 
 // NoteRetained must follow each retained message that is queued, with its index, in the same Tx.
-func (l *Lane) NoteRetained(tx *durability.Tx, m *router.Message, target durability.Target, index uint64) {
+// With track, Owes knows of it even if no limit can discard it.
+func (l *Lane) NoteRetained(tx *durability.Tx, m *router.Message, target durability.Target, index uint64, track bool) {
 	limits := l.limits.Load()
 	mayBeDiscarded := limits.MessageTTL > 0 || limits.Overflow == DropOldest && (limits.MaxBytes > 0 || l.queue.InMemory())
-	if !mayBeDiscarded || l.owe(tx, m, target.Tag, owedValue{entry: index}) != nil {
+	if !mayBeDiscarded && !track || l.owe(tx, m, target.Tag, owedValue{entry: index}) != nil {
 		l.supersede(tx, m.Topic)
 	}
 }
@@ -294,7 +325,7 @@ func (l *Lane) requeue(tx *durability.Tx, owed *durability.Entry, value owedValu
 	if l.owed.remove(tx, m.Topic); !value.pending {
 		observe(l.route, Requeued, 1)
 	}
-	l.NoteRetained(tx, m, target, index)
+	l.NoteRetained(tx, m, target, index, true)
 	l.owed.requeuedEnd = l.End()
 	return nil
 }

@@ -93,6 +93,8 @@ type form struct {
 	// deferred routes send it later unless a newer one comes, and so do the overflowed ones, which count it as dropped.
 	indexes              []uint64
 	deferred, overflowed []*route
+	// comesIn is set if a route also brings the topic in. See isOutdated.
+	comesIn bool
 }
 
 const notPublished = -1
@@ -122,16 +124,16 @@ func (p *plan) reset() {
 func (p *plan) newForm() *form {
 	p.forms = slices.Grow(p.forms, 1)[:len(p.forms)+1]
 	f := &p.forms[len(p.forms)-1]
-	f.message, f.local, f.via = p.message, notPublished, nil
+	f.message, f.local, f.via, f.comesIn = p.message, notPublished, nil, false
 	f.queued, f.unlogged, f.targets = f.queued[:0], f.unlogged[:0], f.targets[:0]
 	f.indexes, f.deferred, f.overflowed = f.indexes[:0], f.deferred[:0], f.overflowed[:0]
 	return f
 }
 
-// unchangedForm returns the form with the topic and QoS that the message came with.
+// unchangedForm returns the form with the topic, QoS and retain flag that the message came with.
 func (p *plan) unchangedForm() *form {
 	for i := range p.forms {
-		if f := &p.forms[i]; f.message.Topic == p.message.Topic && f.message.QoS == p.message.QoS {
+		if f := &p.forms[i]; f.message.Topic == p.message.Topic && f.message.QoS == p.message.QoS && f.message.Retain == p.message.Retain {
 			return f
 		}
 	}

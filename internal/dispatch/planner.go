@@ -75,7 +75,8 @@ func (p *planner) planPublish() error {
 		}
 	}
 	p.stamp()
-	f := p.localForm(p.message.Topic, p.message.QoS, match.mayReturn)
+	f := p.localForm(p.message.Topic, p.message.QoS, p.message.Retain, match.mayReturn)
+	f.comesIn = match.comesIn
 	if err := p.planOnward(f, onward); err != nil {
 		return err
 	}
@@ -171,7 +172,8 @@ func (p *planner) planToLocal(h hop) error {
 			"delete the letter, or turn that setting off and redrive again")
 	}
 	match := p.table.match(h.topic)
-	f := p.localForm(h.topic, r.DeliveryQoS(p.message.QoS), match.mayReturn || p.table.destinations[p.session].marks)
+	outdated := p.isOutdated(h.topic, match.routes)
+	f := p.localForm(h.topic, r.DeliveryQoS(p.message.QoS), p.message.Retain && !outdated, match.mayReturn || p.table.destinations[p.session].marks)
 	published := &p.local.Forms[f.local]
 	heard := published.Heard()
 	switch {
@@ -180,7 +182,7 @@ func (p *planner) planToLocal(h hop) error {
 		p.park(r.Route, outbox.ReasonRefused, published.Refusal.Error())
 	case published.Refusal != nil:
 		return published.Refusal
-	case heard:
+	case heard, outdated:
 		f.via = r
 	case r.ParkUnheard && p.source == fromUpstream && !p.fetched:
 		// The retained value is set now, so a redrive is only for the subscribers.
@@ -203,9 +205,9 @@ func (p *planner) planToLocal(h hop) error {
 }
 
 // localForm adds a form that goes to the local broker.
-func (p *planner) localForm(topic string, qos byte, mark bool) *form {
+func (p *planner) localForm(topic string, qos byte, retain, mark bool) *form {
 	f := p.newForm()
-	f.message.Topic, f.message.QoS = topic, qos
+	f.message.Topic, f.message.QoS, f.message.Retain = topic, qos, retain
 	if mark {
 		f.marked = p.guard.Mark(f.marked[:0], &p.message, topic)
 		f.message.Properties = f.marked

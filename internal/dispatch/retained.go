@@ -194,7 +194,7 @@ func keepRetained(tx *durability.Tx, p *plan) {
 	for i := range p.forms {
 		f := &p.forms[i]
 		for j, r := range f.queued {
-			r.lane.NoteRetained(tx, &f.message, r.target, f.indexes[j])
+			r.lane.NoteRetained(tx, &f.message, r.target, f.indexes[j], f.comesIn)
 		}
 		for _, r := range f.deferred {
 			r.counts.messages.Add(1)
@@ -206,4 +206,11 @@ func keepRetained(tx *durability.Tx, p *plan) {
 			_ = r.lane.Defer(tx, &f.message, r.target, true) // it is counted as dropped
 		}
 	}
+}
+
+// isOutdated is for an upstream's retained value on a topic that goes both ways. If ours is still on its
+// way there, it will replace that value, and the two sides would end with each other's.
+func (p *planner) isOutdated(topic string, back []*route) bool {
+	return p.source == fromUpstream && p.message.Retain &&
+		slices.ContainsFunc(back, func(r *route) bool { return r.To == p.session && r.lane != nil && r.lane.Owes(topic) })
 }

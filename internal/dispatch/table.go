@@ -55,9 +55,9 @@ type table struct {
 // localMatch is what the routes have to say about a local topic.
 type localMatch struct {
 	routes []*route
-	// mayReturn is set if a route brings such topics in. Whoever takes the message
-	// from us might feed that route, so it needs our mark before anyone sees it.
-	mayReturn bool
+	// comesIn is set if a route brings such topics in, and mayReturn if its session also has marks. Whoever
+	// takes the message from us might feed that route, so it needs our mark before anyone sees it.
+	comesIn, mayReturn bool
 }
 
 func newTable(tx *durability.Tx, c *config.Config, destinations map[string]destination, counts *counters) *table {
@@ -70,6 +70,7 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 	t.gather = func(found *localMatch) bool {
 		t.lastMatch.routes = append(t.lastMatch.routes, found.routes...)
 		t.lastMatch.mayReturn = t.lastMatch.mayReturn || found.mayReturn
+		t.lastMatch.comesIn = t.lastMatch.comesIn || found.comesIn
 		return true
 	}
 	for i, configured := range c.Routes {
@@ -86,8 +87,9 @@ func newTable(tx *durability.Tx, c *config.Config, destinations map[string]desti
 		case r.From == router.Local && r.lane != nil:
 			match := t.at(filter)
 			match.routes = append(match.routes, r)
-		case r.To == router.Local && destinations[r.From].marks:
-			t.at(r.DestinationFilter()).mayReturn = true
+		case r.To == router.Local:
+			match := t.at(r.DestinationFilter())
+			match.comesIn, match.mayReturn = true, match.mayReturn || destinations[r.From].marks
 		}
 	}
 	return t

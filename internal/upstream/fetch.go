@@ -35,6 +35,8 @@ func (s *session) subscribe(ctx context.Context, subscriptions []machine.Subscri
 	copiesDue := conn.intake.repeatsRetained && conn.settings.TryPrivate
 	conn.intake.copiesDue.Store(copiesDue)
 	defer conn.intake.copiesDue.Store(false)
+	owes, endFetching := s.outbox.Fetching()
+	defer endFetching()
 	answers := conn.subscribe(ctx, subscriptions, func(filter string) bool { return unfetched[filter] != nil })
 	var fetched []router.Route
 	for i, answer := range answers {
@@ -42,7 +44,7 @@ func (s *session) subscribe(ctx context.Context, subscriptions []machine.Subscri
 			fetched = append(fetched, unfetched[subscriptions[i].Filter]...)
 		}
 	}
-	if (len(fetched) > 0 || copiesDue) && conn.ping(ctx) && conn.intake.keptAll() {
+	if (len(fetched) > 0 || copiesDue || owes && conn.intake.repeatsRetained) && conn.ping(ctx) && conn.intake.keptAll() {
 		if err := s.options.Log.Wait(s.source.Fetched(fetched, s.identity.Key()), durability.Written); err != nil {
 			conn.fail(err)
 		}

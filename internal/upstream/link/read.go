@@ -43,9 +43,16 @@ func (c *Conn) readLoop() {
 func (c *Conn) readBatch(b *batch) error {
 	b.nowUnixMs = clock.NowUnixMs()
 	err := c.decodeFrames(b)
-	c.confirm(b.confirms)
+	// A retained value may be one that a publish confirmed here has replaced, which shows only while that is unconfirmed.
+	retained := len(b.confirms) > 0 && slices.ContainsFunc(b.deliveries, func(d Delivery) bool { return d.Message.Retain })
+	if !retained {
+		c.confirm(b.confirms)
+	}
 	if len(b.deliveries)+len(b.released) > 0 && c.handler != nil && !c.disconnecting.Load() {
 		c.callHandlers(b)
+	}
+	if retained {
+		c.confirm(b.confirms)
 	}
 	if b.pingresps > 0 {
 		c.answerPings(b.pingresps)
