@@ -134,7 +134,11 @@ func TestUnconfirmedChangesAreNotMade(t *testing.T) {
 }
 
 func TestCopyReplacesNothingAndWaitsForOwners(t *testing.T) {
-	newStore := func() *store.Store { return store.Open(store.File(filepath.Join(t.TempDir(), "ledger.db"))) }
+	newStore := func() *store.Store {
+		s := store.Open(store.File(filepath.Join(t.TempDir(), "ledger.db")))
+		t.Cleanup(s.Close)
+		return s
+	}
 	from, to := newStore(), newStore()
 	run := func() (Copied, error) { return Copy(t.Context(), from, to, func(string) {}) }
 	_, err := run()

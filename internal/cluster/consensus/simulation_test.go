@@ -246,6 +246,7 @@ func TestAFullOrHungDiskOnOneFollowerStopsNobody(t *testing.T) {
 			t.Parallel()
 			w := newWorkload(t, 0)
 			s := newSite(t, 0, 3, durability.CodecBinary, w.service)
+			s.electionTimeout = time.Second // nothing here restarts a leader that a busy machine has stalled
 			hang, release := make(chan *faultfs.Dir, 1), make(chan struct{})
 			defer close(release)
 			for _, m := range s.machines {

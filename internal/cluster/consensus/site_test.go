@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,10 +24,11 @@ const simulatedDiskBytes = 16 << 20
 
 // site is a cluster in memory, on disks that can lose power.
 type site struct {
-	t        *testing.T
-	options  durability.Options
-	service  func() Service
-	machines []*simulated
+	electionTimeout time.Duration // 0 is short enough for elections to come by themselves
+	t               *testing.T
+	options         durability.Options
+	service         func() Service
+	machines        []*simulated
 }
 
 type simulated struct {
@@ -86,7 +88,7 @@ func (s *site) start() {
 			s.t.Fatalf("%s reaches %v, and its snapshot says %v", m.id, has, needs)
 		}
 		m.member, err = Start(Options{
-			ID: m.id, Store: m.store, Transport: m.transport, ElectionTimeout: 60 * time.Millisecond, Reopen: reopen, Service: s.service(),
+			ID: m.id, Store: m.store, Transport: m.transport, ElectionTimeout: cmp.Or(s.electionTimeout, 60*time.Millisecond), Reopen: reopen, Service: s.service(),
 			Formed: func(*Member) bool { return true }, Reachable: func(raft.ServerID) bool { return true },
 			ArchiveBytes: func() int64 { return 0 }, Changed: func() {}, Logger: hclog.NewNullLogger(),
 		}, replica)
