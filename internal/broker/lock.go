@@ -24,14 +24,14 @@ type timedMutex struct {
 func (m *timedMutex) Lock() {
 	m.Mutex.Lock()
 	if m.sampling = rand.Uint32()%holdsPerSample == 0; m.sampling { //nolint:gosec // only a sample
-		m.lockedAt, m.lockedCPU = time.Now(), threadCPU()
+		m.lockedCPU, m.lockedAt = threadCPU(), time.Now()
 	}
 }
 
 func (m *timedMutex) Unlock() {
 	if m.sampling {
-		used, passed := threadCPU()-m.lockedCPU, time.Since(m.lockedAt)
-		if used < 0 || used > passed { // the goroutine has moved to another thread
+		passed, used := time.Since(m.lockedAt), threadCPU()-m.lockedCPU
+		if used < 0 || used > passed { // it includes the system calls, or the goroutine has changed threads
 			used = passed
 		}
 		m.cpu += used * holdsPerSample
