@@ -34,7 +34,7 @@ var metrics = []metric{
 	gauge("memory_waiting_clients", "Clients whose next packet, in or out, waits for memory.", func(s *Stats) int { return s.WaitingForMemory }),
 	counter("memory_dropped_total", "Messages that client queues gave up for max_memory. They also count as dropped or discarded.", func(s *Stats) uint64 { return s.GaveWay }),
 	{
-		describe("broker_lock_cpu_seconds_total", "CPU time spent holding the broker's lock, estimated from one hold in 16. At a rate near 1, more cores would not help."),
+		describe("broker_lock_cpu_seconds_total", "CPU time spent holding the broker's lock, estimated from samples. At a rate near 1, more cores would not help."),
 		prometheus.CounterValue, func(s *Stats) float64 { return s.lockCPU.Seconds() },
 	},
 	counter("broker_connections_total", "Connections that were accepted with a CONNACK.", func(s *Stats) uint64 { return s.accepted }),
