@@ -17,7 +17,7 @@ const (
 	steadyRun = 8
 	eagerGap  = 250 * time.Microsecond
 	// After a run of such sends with nobody else's between them, deliveries gather for gatherTime.
-	gatherTime              = 2 * eagerGap
+	gatherTime              = time.Millisecond
 	shortestRun, longestRun = 32, 1 << 15
 )
 
@@ -43,13 +43,13 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 	eager := f.lastReader == c && gap < eagerGap
 	waits := eager && packets <= batchedPackets && c.writer.direct != nil
 	gathers := false
-	if len(batch.touched) > 1 || c.writer.hasWork() { // a subscriber's acknowledgement is no sign of a crowd
+	// A subscriber's acknowledgement is no sign of a crowd, even while deliveries gather for it.
+	if len(batch.touched) > 1 || c.writer.out != nil || !c.writer.running && c.writer.hasWork() {
 		f.lastReader, f.lastRead = c, batch.began
 		gathers = f.run.extend(waits && c.writer.out != nil)
 	}
-
 	if waits && f.run.length < steadyRun { // a few in a row are only a burst
-		eager, waits = false, false
+		eager = false
 	}
 
 	var few [maxInlineWriters]*conn
@@ -73,9 +73,6 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 		if slices.Contains(claimed, c) {
 			c.writer.writeInline(c.writer.collectInline())
 		}
-	}
-	if waits {
-		c.reader.packets.ExpectSoon()
 	}
 }
 

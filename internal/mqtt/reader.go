@@ -5,11 +5,8 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"holdfast/internal/mqtt/rawsock"
 )
@@ -70,7 +67,6 @@ type Reader struct {
 	small []byte
 	busy  bool // the last read brought at least as much as small holds
 	keep  bool // see KeepBuffer
-	soon  bool // see ExpectSoon
 }
 
 // NewReader reads packets of up to maxPacketBytes; 0 means MQTT's own limit.
@@ -99,10 +95,6 @@ func (r *Reader) SetBudget(budget Budget) { r.budget = budget }
 // KeepBuffer makes a source other than a TCP connection wait on a full-sized
 // buffer, which saves a read per batch where connections are few.
 func (r *Reader) KeepBuffer() { r.keep = true }
-
-// ExpectSoon has the next read of a TCP connection wait on its own thread, for a millisecond or two.
-// That spares the scheduler's hand-offs, which cost more than a lone message does. It suits one Reader at a time.
-func (r *Reader) ExpectSoon() { r.soon = runtime.GOMAXPROCS(0) > 1 } // the others need a processor meanwhile
 
 // IgnoreStrayFlags drops the reserved bits that some brokers set in a fixed header, such as the 0x92 of a SUBACK.
 func (r *Reader) IgnoreStrayFlags() { r.lenient = true }
@@ -270,11 +262,6 @@ func (r *Reader) read() {
 
 // tryRead reports false to wait until the socket is readable.
 func (r *Reader) tryRead(fd uintptr) bool {
-	if r.soon {
-		const waitMs = 2
-		r.soon = false
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, waitMs) // the read finds out
-	}
 	if r.busy && len(r.buffer) == idleBufferBytes {
 		r.usePooled()
 	}
