@@ -73,7 +73,7 @@ func newConn(o Options, t carrier) *Conn {
 		done:    make(chan struct{}), started: make(chan struct{}),
 		confirms:  make(chan []outbox.Confirm, 1),
 		output:    output{wake: make(chan struct{}, 1), finished: make(chan struct{})},
-		exchanges: exchanges{open: map[uint16]exchange{}},
+		exchanges: exchanges{open: map[uint32]exchange{}},
 		inbound:   inbound{unreleased: map[uint16]bool{}},
 		pings:     pings{changed: make(chan struct{})},
 	}

@@ -30,7 +30,7 @@ type answer struct {
 // exchanges hands out packet IDs. One stays taken until it is answered, even if
 // its caller has given up, so an answer never reaches a later packet. Conn.mu guards it.
 type exchanges struct {
-	open   map[uint16]exchange
+	open   map[uint32]exchange // by packet ID; maps have no fast path for 16-bit keys
 	lastID uint16
 }
 
@@ -38,8 +38,8 @@ func (e *exchanges) begin(x exchange) (uint16, error) {
 	const ours = outbox.FirstQoS2PacketID - 1
 	for range ours {
 		e.lastID = e.lastID%ours + 1
-		if _, taken := e.open[e.lastID]; !taken {
-			e.open[e.lastID] = x
+		if _, taken := e.open[uint32(e.lastID)]; !taken {
+			e.open[uint32(e.lastID)] = x
 			return e.lastID, nil
 		}
 	}
@@ -47,11 +47,11 @@ func (e *exchanges) begin(x exchange) (uint16, error) {
 }
 
 func (e *exchanges) complete(id uint16, by mqtt.Type) (exchange, bool) {
-	x, open := e.open[id]
+	x, open := e.open[uint32(id)]
 	if !open || x.expects != by {
 		return exchange{}, false
 	}
-	delete(e.open, id)
+	delete(e.open, uint32(id))
 	return x, true
 }
 
