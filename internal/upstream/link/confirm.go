@@ -29,6 +29,9 @@ func (c *Conn) onPuback(frame mqtt.Frame, b *batch) error {
 	if ack.Reason.Failed() {
 		confirm.Outcome, confirm.Reason = outcomeOf(ack.Reason), explain(ack.Reason, ack.ReasonString)
 	}
+	if b.confirms == nil { // the receiver keeps each batch, so it is sized once, for the answers that may follow
+		b.confirms = make([]outbox.Confirm, 0, 1+min(len(c.window), c.reader.Buffered()/mqtt.ShortAckBytes))
+	}
 	b.confirms = append(b.confirms, confirm)
 	return nil
 }

@@ -71,11 +71,10 @@ func newConn(o Options, t carrier) *Conn {
 		reader:  mqtt.NewReader(t.stream, maxConnackBytes),
 		decoder: mqtt.Decoder{Version: o.Version, FromServer: true, AllowInvalidUTF8: true},
 		done:    make(chan struct{}), started: make(chan struct{}),
-		confirms:  make(chan []outbox.Confirm, 1),
-		output:    output{wake: make(chan struct{}, 1), finished: make(chan struct{})},
-		exchanges: exchanges{open: map[uint32]exchange{}},
-		inbound:   inbound{unreleased: map[uint16]bool{}},
-		pings:     pings{changed: make(chan struct{})},
+		confirms: make(chan []outbox.Confirm, 1),
+		output:   output{wake: make(chan struct{}, 1), finished: make(chan struct{})},
+		inbound:  inbound{unreleased: map[uint16]bool{}},
+		pings:    pings{changed: make(chan struct{})},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.output.notFull.L = &c.mu

@@ -30,16 +30,48 @@ type answer struct {
 // exchanges hands out packet IDs. One stays taken until it is answered, even if
 // its caller has given up, so an answer never reaches a later packet. Conn.mu guards it.
 type exchanges struct {
-	open   map[uint32]exchange // by packet ID; maps have no fast path for 16-bit keys
+	// IDs come in runs, so a page keeps together what a map would scatter. One that has emptied becomes the spare.
+	pages  [1 << 16 / idsPerPage]*exchangePage
+	spare  *exchangePage
 	lastID uint16
+}
+
+const idsPerPage = 128
+
+type exchangePage struct {
+	slots [idsPerPage]exchange
+	open  int
+}
+
+func (x exchange) isOpen() bool { return x.expects != 0 }
+
+// get returns the zero exchange for an ID that is free.
+func (e *exchanges) get(id uint16) exchange {
+	if page := e.pages[id/idsPerPage]; page != nil {
+		return page.slots[id%idsPerPage]
+	}
+	return exchange{}
+}
+
+func (e *exchanges) set(id uint16, x exchange) {
+	page := e.pages[id/idsPerPage]
+	if page == nil {
+		if page, e.spare = e.spare, nil; page == nil {
+			page = new(exchangePage)
+		}
+		e.pages[id/idsPerPage] = page
+	}
+	if !page.slots[id%idsPerPage].isOpen() {
+		page.open++
+	}
+	page.slots[id%idsPerPage] = x
 }
 
 func (e *exchanges) begin(x exchange) (uint16, error) {
 	const ours = outbox.FirstQoS2PacketID - 1
 	for range ours {
-		e.lastID = e.lastID%ours + 1
-		if _, taken := e.open[uint32(e.lastID)]; !taken {
-			e.open[uint32(e.lastID)] = x
+		if e.lastID = e.lastID%ours + 1; !e.get(e.lastID).isOpen() {
+			e.set(e.lastID, x)
 			return e.lastID, nil
 		}
 	}
@@ -47,28 +79,42 @@ func (e *exchanges) begin(x exchange) (uint16, error) {
 }
 
 func (e *exchanges) complete(id uint16, by mqtt.Type) (exchange, bool) {
-	x, open := e.open[uint32(id)]
-	if !open || x.expects != by {
+	x := e.get(id)
+	if !x.isOpen() || x.expects != by {
 		return exchange{}, false
 	}
-	delete(e.open, uint32(id))
+	page := e.pages[id/idsPerPage]
+	page.slots[id%idsPerPage] = exchange{}
+	if page.open--; page.open == 0 {
+		e.pages[id/idsPerPage], e.spare = nil, page
+	}
 	return x, true
 }
 
+func (e *exchanges) all(yield func(exchange) bool) {
+	for _, page := range &e.pages {
+		for i := 0; page != nil && i < idsPerPage; i++ {
+			if page.slots[i].isOpen() && !yield(page.slots[i]) {
+				return
+			}
+		}
+	}
+}
+
 func (e *exchanges) largestPublishBytes() (largest int) {
-	for _, x := range e.open {
+	for x := range e.all {
 		largest = max(largest, x.bytes)
 	}
 	return largest
 }
 
 func (e *exchanges) failAll() {
-	for _, x := range e.open {
+	for x := range e.all {
 		if x.onAnswer != nil {
 			x.onAnswer(nil)
 		}
 	}
-	clear(e.open)
+	clear(e.pages[:])
 }
 
 // reservePacketID takes a packet ID for a packet that the caller then enqueues.

@@ -144,7 +144,7 @@ func (c *Conn) appendPublish(p *mqtt.Publish, x exchange) (err error) {
 	case p.QoS == 1:
 		p.PacketID, err = c.exchanges.begin(x)
 	case p.QoS == 2:
-		c.exchanges.open[uint32(p.PacketID)] = x
+		c.exchanges.set(p.PacketID, x)
 	}
 	if err == nil {
 		if x.onAnswer == nil { // the link state and markers are too rare to earn an alias

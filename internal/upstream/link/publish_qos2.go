@@ -29,9 +29,9 @@ func (c *Conn) Release(token uint64, packetID uint16) error {
 	if c.output.closed {
 		return c.closedErr()
 	}
-	x := c.exchanges.open[uint32(packetID)]
+	x := c.exchanges.get(packetID)
 	x.expects, x.token = mqtt.PUBCOMP, token
-	c.exchanges.open[uint32(packetID)] = x
+	c.exchanges.set(packetID, x)
 	c.output.bytes = mqtt.Ack{Type: mqtt.PUBREL, PacketID: packetID}.Append(c.output.bytes, c.options.Version)
 	return nil
 }
@@ -52,7 +52,7 @@ func (c *Conn) onPubrec(frame mqtt.Frame, b *batch) error {
 		return nil
 	}
 	x.expects = mqtt.PUBREL // which no answer matches, until Release
-	c.exchanges.open[uint32(ack.PacketID)] = x
+	c.exchanges.set(ack.PacketID, x)
 	b.confirms = append(b.confirms, outbox.Confirm{Token: x.token, Outcome: outbox.Received})
 	return nil
 }
