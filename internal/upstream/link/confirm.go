@@ -29,11 +29,16 @@ func (c *Conn) onPuback(frame mqtt.Frame, b *batch) error {
 	if ack.Reason.Failed() {
 		confirm.Outcome, confirm.Reason = outcomeOf(ack.Reason), explain(ack.Reason, ack.ReasonString)
 	}
-	if b.confirms == nil { // the receiver keeps each batch, so it is sized once, for the answers that may follow
+	c.addConfirm(b, confirm)
+	return nil
+}
+
+// addConfirm sizes a batch's confirmations once, for the answers that may follow: the receiver keeps them, so none is reused.
+func (c *Conn) addConfirm(b *batch, confirm outbox.Confirm) {
+	if b.confirms == nil {
 		b.confirms = make([]outbox.Confirm, 0, 1+min(len(c.window), c.reader.Buffered()/mqtt.ShortAckBytes))
 	}
 	b.confirms = append(b.confirms, confirm)
-	return nil
 }
 
 // outcomeOf takes a refusal as final only if it is about the message itself.

@@ -48,12 +48,12 @@ func (c *Conn) onPubrec(frame mqtt.Frame, b *batch) error {
 	// Some brokers answer a repeat with "in use", which says that they have the message.
 	if ack.Reason.Failed() && (ack.Reason != mqtt.PacketIDInUse || !x.dup) {
 		<-c.window
-		b.confirms = append(b.confirms, outbox.Confirm{Token: x.token, Outcome: outcomeOf(ack.Reason), Reason: explain(ack.Reason, ack.ReasonString)})
+		c.addConfirm(b, outbox.Confirm{Token: x.token, Outcome: outcomeOf(ack.Reason), Reason: explain(ack.Reason, ack.ReasonString)})
 		return nil
 	}
 	x.expects = mqtt.PUBREL // which no answer matches, until Release
 	c.exchanges.set(ack.PacketID, x)
-	b.confirms = append(b.confirms, outbox.Confirm{Token: x.token, Outcome: outbox.Received})
+	c.addConfirm(b, outbox.Confirm{Token: x.token, Outcome: outbox.Received})
 	return nil
 }
 
@@ -67,7 +67,7 @@ func (c *Conn) onPubcomp(frame mqtt.Frame, b *batch) error {
 		if x.bytes > 0 {
 			<-c.window
 		}
-		b.confirms = append(b.confirms, outbox.Confirm{Token: x.token})
+		c.addConfirm(b, outbox.Confirm{Token: x.token})
 	}
 	return nil
 }
