@@ -44,7 +44,7 @@ func (f *flushBatcher) commitAndFlush(batch *Batch, c *conn, packets int) {
 	waits := eager && packets <= batchedPackets && c.writer.direct != nil
 	gathers := false
 	// A subscriber's acknowledgement is no sign of a crowd, even while deliveries gather for it.
-	if len(batch.touched) > 1 || c.writer.out != nil || !c.writer.running && c.writer.hasWork() {
+	if len(batch.touched) > 1 || c.writer.out != nil || c.writer.hasUnclaimedWork() {
 		f.lastReader, f.lastRead = c, batch.began
 		gathers = f.run.extend(waits && c.writer.out != nil)
 	}

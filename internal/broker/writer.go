@@ -33,9 +33,12 @@ type writer struct {
 	writingBytes atomic.Int64
 }
 
+// hasUnclaimedWork needs the lock.
+func (w *writer) hasUnclaimedWork() bool { return !w.running && w.hasWork() }
+
 // claim reports whether the caller must now run the writer. It needs the lock.
 func (w *writer) claim() bool {
-	if w.running || !w.hasWork() {
+	if !w.hasUnclaimedWork() {
 		return false
 	}
 	w.running = true
