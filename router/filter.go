@@ -13,7 +13,7 @@ const (
 
 // ValidateTopic reports why a string cannot be the topic of a message.
 func ValidateTopic(topic string) error {
-	if strings.Contains(topic, "+") || strings.Contains(topic, "#") {
+	if strings.Contains(topic, "+") || strings.Contains(topic, "#") { // runs per message, and beats ContainsAny
 		return errors.New("a topic cannot hold the wildcards + and #") // [MQTT-4.7.0-1]
 	}
 	return validateString(topic)
