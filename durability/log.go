@@ -91,7 +91,7 @@ func (l *Log) Wait(p Position, at Level) error {
 	case l.replica != nil:
 		return l.replica.wait(p)
 	case p == 0 || l.writer == nil:
-		return nil
+		return l.Err() // a failed log refuses messages, and passing that on would make their senders give them up
 	case l.needsSync(at):
 		return l.writer.WaitSynced(uint64(p))
 	}
@@ -117,7 +117,7 @@ func (l *Log) Reached(p Position, at Level) bool {
 	case l.replica != nil:
 		return l.replica.reached(p)
 	case p == 0 || l.writer == nil:
-		return true
+		return l.Err() == nil
 	case l.needsSync(at):
 		return l.writer.Synced(uint64(p))
 	}

@@ -146,6 +146,8 @@ func TestAFailedFsyncIsNeverRetried(t *testing.T) {
 	for _, err := range []error{first, l.Wait(position, Synced), l.Wait(position, Written), appendErr, l.Err(), l.Close()} {
 		equal(t, fmt.Sprint(err), errors.Is(err, syscall.EIO), true)
 	}
+	empty := l.Begin().Commit()
+	equal(t, "an empty commit fails", errors.Is(l.Wait(empty, Written), syscall.EIO) && !l.Reached(empty, Written), true)
 	equal(t, "operations after the failure", dir.Operations(), operations)
 }
 

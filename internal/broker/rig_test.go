@@ -14,6 +14,7 @@ import (
 	"holdfast/durability"
 	"holdfast/internal/broker/access"
 	"holdfast/internal/config"
+	"holdfast/internal/files/faultfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -45,6 +46,7 @@ type rig struct {
 	config     config.Broker
 	persist    config.Persist
 	logOptions durability.Options
+	disk       *faultfs.Dir // holds the log instead of a real folder, if set
 	gate       Gate
 	willGrace  time.Duration
 
@@ -74,7 +76,11 @@ func (r *rig) policy() *access.Policy {
 func (r *rig) start() *Broker {
 	if r.broker == nil {
 		var err error
-		r.log, err = durability.Open(r.logOptions)
+		if r.disk != nil {
+			r.log, err = durability.OpenDetached(r.disk, r.logOptions)
+		} else {
+			r.log, err = durability.Open(r.logOptions)
+		}
 		r.must(err)
 		r.emptyLogEnd = r.log.End()
 		r.broker, err = New(Options{Log: r.log, Config: r.config, Persist: r.persist, Policy: r.policy(), Gate: r.gate, WillGrace: r.willGrace})
@@ -90,7 +96,9 @@ func (r *rig) stop() {
 	if r.broker != nil {
 		r.must(r.broker.Shutdown(context.Background()))
 		r.expectAllReleased()
-		r.must(r.log.Close())
+		if err := r.log.Close(); r.log.Err() == nil {
+			r.must(err)
+		}
 	}
 	r.broker, r.sockets = nil, nil
 }
