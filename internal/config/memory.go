@@ -13,8 +13,12 @@ func (c *Config) MemoryLimit() int64 {
 	if c.MaxMemory != AutoMemory {
 		return c.MaxMemory
 	}
-	available, _ := memlimit.FromSystem() // 0 if it is not known
-	if allowed, err := memlimit.FromCgroup(); err == nil && (available == 0 || allowed < available) {
+	return autoMemoryLimit(memlimit.FromSystem, memlimit.FromCgroup)
+}
+
+func autoMemoryLimit(machine, cgroup memlimit.Provider) int64 {
+	available, _ := machine() // 0 if it is not known
+	if allowed, err := cgroup(); err == nil && (available == 0 || allowed < available) {
 		available = allowed
 	}
 	return int64(available / 100 * autoMemoryPercent)
