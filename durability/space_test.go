@@ -121,10 +121,10 @@ func TestAWriteWaitsOutADiskThatStaysFull(t *testing.T) {
 	check(err)
 	defer func() { check(l.Close()) }()
 	q := queueOf(l, "q", KeepAll)
-	l.compactor.mu.Lock() // or it might notice the full disk first
-	dir.Fill(true)
-	position := must(publish(l, message(strings.Repeat("x", 300<<10)), q)) // more than the reserve
-	l.compactor.mu.Unlock()
+	tx := l.Begin()
+	check(tx.Append(message(strings.Repeat("x", 300<<10)), []Target{{Queue: q}}, false)) // more than the reserve
+	dir.Fill(true)                                                                       // once it is let in, or a timed sync might notice first
+	position := tx.Commit()
 	testenv.Eventually(t, "the log to be full", func() bool { return l.Stats().Full && l.Stats().ReserveBytes == 0 })
 	equal(t, "written", l.Reached(position, Written), false)
 	dir.Fill(false)
