@@ -18,7 +18,7 @@ import (
 const (
 	defaultArchivePageRows = 100
 	defaultSQLRows         = 1000
-	// sqlPatience is how long a statement waits for one that is being stopped.
+	// sqlPatience is how long a statement waits for another to end or be stopped.
 	sqlPatience    = 2 * time.Second
 	archiveTimeout = 30 * time.Second
 )
@@ -48,21 +48,33 @@ func (routes *Routes) HandleArchive(messages Archive) {
 	routes.Handle("GET /api/v1/archive/{ulid}", archiveJSON(func(r *http.Request) (archive.Row, error) {
 		return messages.Get(r.Context(), r.PathValue("ulid"))
 	}))
-	running := make(chan struct{}, 1) // the memory bound is for one statement
-	routes.Handle("POST /api/v1/archive/sql", archiveJSON(func(r *http.Request) (table archive.Table, err error) {
+	routes.Handle("POST /api/v1/archive/sql", sqlHandler(messages))
+}
+
+// sqlHandler runs one statement at a time, since the memory bound is for one. On a busy machine
+// a stopped statement's process can take seconds to exit; the next waits for that, and is not refused.
+func sqlHandler(messages Archive) http.Handler {
+	statement, process := make(chan struct{}, 1), make(chan struct{}, 1)
+	return archiveJSON(func(r *http.Request) (table archive.Table, err error) {
 		request, err := Body[sqlRequest](r)
 		if err != nil {
 			return table, err
 		}
 		_, _ = io.Copy(io.Discard, r.Body) // only from its end on does the server notice a caller who hangs up
 		select {
-		case running <- struct{}{}:
-			defer func() { <-running }()
+		case statement <- struct{}{}:
+			context.AfterFunc(r.Context(), func() { <-statement })
 		case <-time.After(sqlPatience):
 			return table, api.Errorf(api.Conflict, "another statement is running; stop it, or wait up to %s", archiveTimeout)
 		}
+		select {
+		case process <- struct{}{}:
+			defer func() { <-process }()
+		case <-r.Context().Done():
+			return table, r.Context().Err()
+		}
 		return messages.QueryApart(r.Context(), request.SQL, cmp.Or(request.Limit, defaultSQLRows))
-	}))
+	})
 }
 
 // archiveJSON bounds a search in time and gives its errors their status.

@@ -29,6 +29,8 @@ const (
 	// workerVariable makes this program a worker before its main runs, also when Holdfast is embedded.
 	workerVariable = "_HOLDFAST_SQL_WORKER"
 
+	// workerNiceness gives a tenth of a contested core. The lowest priority gives so little that even a small statement takes seconds.
+	workerNiceness  = 10
 	workerHeapBytes = 48 << 20
 	// MaxTableRows and the others bound a Table.
 	MaxTableRows  = 10_000
@@ -140,7 +142,7 @@ func init() {
 
 // confineWorker bounds SQLite's memory, and lets the broker go first for the processor and for what memory is left.
 func confineWorker() error {
-	_ = syscall.Setpriority(syscall.PRIO_PROCESS, 0, 19)                // on Linux for this thread, to which init is tied
+	_ = syscall.Setpriority(syscall.PRIO_PROCESS, 0, workerNiceness)    // on Linux for this thread, to which init is tied
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0o600) // Linux only
 	debug.SetMemoryLimit(workerHeapBytes / 2)
 	tls := libc.NewTLS()
