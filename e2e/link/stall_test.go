@@ -1,8 +1,6 @@
 package link_test
 
 import (
-	"os/exec"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -10,18 +8,6 @@ import (
 	"holdfast/e2e/internal/rig"
 	"holdfast/internal/testenv"
 )
-
-// stallWrites holds up the node's writes to files, and not to sockets, until resume is called.
-func stallWrites(t *testing.T, node *rig.Node) (resume func()) {
-	var output testenv.Output
-	tracer := testenv.Start(t, exec.Command(testenv.Program(t, "strace"), "-f", "-o", "/dev/null", "-p", strconv.Itoa(node.PID()),
-		"-e", "trace=pwrite64,pwritev", "-e", "inject=pwrite64,pwritev:delay_enter=100s"), &output)
-	testenv.Eventually(t, "strace to attach", func() bool { return strings.Contains(output.String(), "attach") })
-	if !strings.Contains(output.String(), "attached") {
-		t.Skipf("this user may not trace a process: %s", output.String())
-	}
-	return tracer.Kill
-}
 
 func TestStalledDiskIsNamedAndTheLinkStaysUp(t *testing.T) {
 	t.Parallel()
@@ -34,7 +20,7 @@ func TestStalledDiskIsNamedAndTheLinkStaysUp(t *testing.T) {
 
 	link.SetDelay(750 * time.Millisecond) // so that this message's PUBACK comes behind the deliveries
 	near.Publish("up/a", "in flight")
-	resume := stallWrites(t, node)
+	resume := node.StallWrites()
 	for range deliveries {
 		far.Publish("down/a", strings.Repeat("x", 64<<10))
 	}

@@ -90,7 +90,12 @@ func (s *session) connect(ctx context.Context, c *settings, how machine.Dial) (c
 		conn.mqtt.Close()
 		return nil, false, err
 	}
-	conn.intake = newIntake(s, conn.mqtt.Ack, options.MayWrite, conn.fail)
+	checkLease := options.MayWrite
+	if s.options.Leadership != nil {
+		// A leader's lease lapses whenever commits are slow. Reading needs none, as a deposed leader commits nothing.
+		checkLease = func() error { return nil }
+	}
+	conn.intake = newIntake(s, conn.mqtt.Ack, checkLease, conn.fail)
 	conn.belowQoS2, conn.intake.acker.complete = map[string]bool{}, conn.mqtt.Complete
 	conn.mqtt.OnRelease(conn.intake.release)
 	conn.intake.repeatsRetained = options.Version == mqtt.V311

@@ -15,7 +15,7 @@ var errTooManyReleases = errors.New("the broker has sent more PUBRELs than it ca
 
 // release takes the PUBRELs of one read. They pass any deliveries that wait for room, since they need none.
 func (in *intake) release(packetIDs []uint16) {
-	if in.checkLease() != nil {
+	if !in.holdsLease() {
 		return
 	}
 	if receipt := in.session.source.Release(packetIDs); !receipt.MustSync {

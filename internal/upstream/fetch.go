@@ -56,7 +56,7 @@ func (s *session) subscribe(ctx context.Context, subscriptions []machine.Subscri
 func (in *intake) keptAll() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return !in.discarding && in.blocked.Load() == nil && in.checkLease() == nil
+	return !in.discarding && in.blocked.Load() == nil && in.holdsLease()
 }
 
 // wantRefetch may be called from any goroutine.

@@ -34,6 +34,7 @@ type intake struct {
 	session    *session
 	acker      acker
 	checkLease func() error
+	leaseLost  atomic.Bool
 	fail       func(error)
 	// repeatsRetained is true of MQTT 3.1.1, where each SUBSCRIBE brings the retained messages again.
 	repeatsRetained bool
@@ -115,10 +116,21 @@ func (in *intake) settle(ended <-chan struct{}) {
 	<-settled
 }
 
+// holdsLease stays false once it was, and ends the connection: only a new one
+// brings back what the caller passes over, and nothing may overtake that.
+func (in *intake) holdsLease() bool {
+	if err := in.checkLease(); err != nil {
+		in.leaseLost.Store(true)
+		in.fail(err)
+	}
+	return !in.leaseLost.Load()
+}
+
 func (in *intake) receive(batch []link.Delivery) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.checkLease() != nil {
+	if !in.holdsLease() {
+		in.countLost(batch)
 		return
 	}
 	if !in.discarding && in.blocked.Load() == nil {

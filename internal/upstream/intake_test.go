@@ -19,6 +19,7 @@ import (
 	"holdfast/internal/upstream/classify"
 	"holdfast/internal/upstream/link"
 	"holdfast/internal/upstream/machine"
+	"holdfast/lease"
 	"holdfast/ledger"
 	"holdfast/router"
 )
@@ -37,6 +38,7 @@ type bench struct {
 	synced chan error
 	acked  atomic.Int64
 	failed atomic.Bool
+	lapsed atomic.Bool
 	record bool
 }
 
@@ -53,7 +55,12 @@ func newBench(tb testing.TB, policy config.ReplayPolicy) *bench {
 	b.intake = newIntake(s, func(acks []link.Ack) error {
 		b.acked.Add(int64(len(acks)))
 		return nil
-	}, func() error { return nil }, func(error) { b.failed.Store(true) })
+	}, func() error {
+		if b.lapsed.Load() {
+			return lease.ErrLost
+		}
+		return nil
+	}, func(error) { b.failed.Store(true) })
 	b.start()
 	tb.Cleanup(func() { b.settle(nil) })
 	return b
@@ -153,6 +160,37 @@ func TestNothingIsAcknowledgedFromAHeldReplayOn(t *testing.T) {
 			t.Fatal("the session is not terminal")
 		}
 	})
+}
+
+func TestQoS0ThatFindsNoLeaseIsCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t, config.ReplayFailClosed)
+		b.lapsed.Store(true)
+		b.receive([]link.Delivery{delivery("a/1", 1, 1), delivery("a/lost", 0, 1)})
+		b.expect(t, 0)
+		if lost := b.session.counts.discarded.Load(); lost != 1 {
+			t.Fatalf("%d counted as discarded", lost)
+		}
+	})
+}
+
+func TestWorkThatFindsNoLeaseEndsTheConnection(t *testing.T) {
+	for name, work := range map[string]func(*bench){
+		"a delivery": func(b *bench) { b.receive([]link.Delivery{delivery("a/2", 1, 1)}) },
+		"a PUBREL":   func(b *bench) { b.release([]uint16{1}) },
+		"a retry":    func(b *bench) { b.retryOnce() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := newBench(t, config.ReplayFailClosed)
+			b.lapsed.Store(true)
+			if work(b); !b.failed.Load() {
+				t.Errorf("%s was passed over, and the connection goes on", name)
+			}
+			b.lapsed.Store(false)
+			b.receive([]link.Delivery{delivery("a/3", 1, 1)})
+			b.expect(t, 0)
+		})
+	}
 }
 
 func TestDeliveriesWaitForRoomInOrder(t *testing.T) {

@@ -95,8 +95,8 @@ func (s *session) closeLease() {
 	s.watching.Wait()
 }
 
-// fence returns the check to make before each write on a new connection. It is
-// bound to the present term, so that a later one cannot revive the connection.
+// fence returns the check to make before each write on a new connection, which must end once it fails.
+// A cluster's can pass again later. An exclusive session's is bound to the present term.
 func (s *session) fence() func() error {
 	if s.options.Leadership != nil {
 		return s.options.Leadership.Check

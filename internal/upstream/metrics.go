@@ -21,7 +21,7 @@ var (
 	receivedDesc      = describe("session_received_total", "Deliveries handled.")
 	replaysDesc       = describe("session_replays_total", "Replays for removed filters that were drained or parked.")
 	unmatchedDesc     = describe("mqtt_router_unmatched_dropped_total", "Deliveries that matched no route and nothing in the ledger.")
-	discardedDesc     = describe("session_discarded_total", "Deliveries discarded unacknowledged for want of room.")
+	discardedDesc     = describe("session_discarded_total", "Deliveries discarded unacknowledged for want of room or of the lease.")
 	repeatedDesc      = describe("session_repeated_retained_total", "Unchanged retained messages that an MQTT 3.1.1 broker sent again, and a route was spared.")
 	sentBytesDesc     = describe("session_sent_bytes_total", "Bytes written to the session's sockets, with TLS, WebSocket and failed attempts.")
 	receivedBytesDesc = describe("session_received_bytes_total", "Bytes read from the session's sockets, with TLS, WebSocket and failed attempts.")

@@ -99,13 +99,18 @@ func (in *intake) keepWaiting(d *link.Delivery) {
 // discard gives up the waiting deliveries and all later deliveries that need an acknowledgement.
 func (in *intake) discard() {
 	in.discarding = true
-	for i := range in.waiting.deliveries {
-		if in.waiting.deliveries[i].Message.QoS == 0 { // it will not come again
+	in.countLost(in.waiting.deliveries)
+	in.waiting.deliveries, in.waiting.bytes, in.waiting.overflowed = nil, 0, false
+	in.session.counts.waitingBytes.Store(0)
+}
+
+// countLost counts those of the discarded deliveries that will not come again.
+func (in *intake) countLost(discarded []link.Delivery) {
+	for i := range discarded {
+		if !needsAck(discarded[i]) {
 			in.session.counts.discarded.Add(1)
 		}
 	}
-	in.waiting.deliveries, in.waiting.bytes, in.waiting.overflowed = nil, 0, false
-	in.session.counts.waitingBytes.Store(0)
 }
 
 func (in *intake) retry(ctx context.Context) {
@@ -138,7 +143,7 @@ func (in *intake) retryOnce() (progress, done bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
-	case in.discarding || in.checkLease() != nil:
+	case in.discarding || !in.holdsLease():
 		return false, true
 	case len(b.deliveries) == 0 && b.overflowed:
 		in.discard()

@@ -100,5 +100,6 @@ func (c *Conn) Blameless() bool {
 	if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
 		return true
 	}
-	return errors.Is(err, errNoPingAnswer) || errors.Is(err, outbox.ErrStalled) || errors.Is(err, ErrClosed) || errors.Is(err, ErrExpandsTooFar)
+	_, forbidden := errors.AsType[forbiddenError](err)
+	return forbidden || errors.Is(err, errNoPingAnswer) || errors.Is(err, outbox.ErrStalled) || errors.Is(err, ErrClosed) || errors.Is(err, ErrExpandsTooFar)
 }

@@ -30,9 +30,7 @@ var loginRefusals = []mqtt.Reason{
 // with Disconnect or Close.
 func Dial(ctx context.Context, o Options) (*Conn, error) {
 	o.Version, o.Timeout = cmp.Or(o.Version, mqtt.V5), cmp.Or(o.Timeout, defaultTimeout)
-	if o.MayWrite == nil {
-		o.MayWrite = func() error { return nil }
-	}
+	o.MayWrite = markForbidden(o.MayWrite)
 	if err := errors.Join(o.checkLengths(), o.MayWrite()); err != nil {
 		return nil, err
 	}

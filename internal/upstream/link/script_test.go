@@ -274,6 +274,9 @@ func TestNothingIsWrittenOnceForbidden(t *testing.T) {
 		if frame, err := broker.reader.ReadFrame(); !errors.Is(err, io.EOF) {
 			t.Errorf("the broker got %s, %v", frame.Type, err)
 		}
+		if !c.Blameless() {
+			t.Error("a message may be blamed for the end")
+		}
 	})
 }
 

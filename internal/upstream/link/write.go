@@ -123,6 +123,24 @@ func (c *Conn) write(batch []byte) error {
 	return nil
 }
 
+// forbiddenError is an error of MayWrite, which says nothing about the broker or a message.
+type forbiddenError struct{ error }
+
+func (e forbiddenError) Unwrap() error { return e.error }
+
+// markForbidden takes a MayWrite that may be nil.
+func markForbidden(mayWrite func() error) func() error {
+	if mayWrite == nil {
+		return func() error { return nil }
+	}
+	return func() error {
+		if err := mayWrite(); err != nil {
+			return forbiddenError{err}
+		}
+		return nil
+	}
+}
+
 func (c *Conn) failWrite(err error) {
 	if forbidden := c.options.MayWrite(); forbidden != nil {
 		c.end(forbidden)
