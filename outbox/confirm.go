@@ -11,6 +11,7 @@ func (s *sender) collect() error {
 				return err
 			}
 		default:
+			s.heldUp = 0
 			return nil
 		}
 	}

@@ -185,7 +185,7 @@ func (s *sender) sendStaged() error {
 			return fmt.Errorf("%w: %w", errLinkEnded, err)
 		}
 	}
-	if err := s.options.Log.Wait(s.options.Log.End(), durability.Synced); err != nil {
+	if err := s.awaitLog(s.options.Log.End(), durability.Synced); err != nil {
 		return fmt.Errorf("record the state of exactly-once messages: %w", err)
 	}
 	for _, f := range releases {

@@ -106,7 +106,7 @@ func (o *Outbox) setLinkUp(up bool) {
 func (s *sender) sendQoS0(lane *Lane, now time.Time) error {
 	// A leader that has lost its majority must pass on nothing.
 	if log := s.options.Log; log.Replicated() {
-		if err := log.Wait(log.End(), durability.Written); err != nil {
+		if err := s.awaitLog(log.End(), durability.Written); err != nil {
 			lane.countFate(LinkDown, len(s.qos0))
 			return err
 		}

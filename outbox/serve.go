@@ -37,6 +37,8 @@ type sender struct {
 	flightList
 	window  byteWindow
 	samples []pendingSample
+	// heldUp is the time spent waiting for the log since the confirmations were last collected.
+	heldUp time.Duration
 	// overheadBytes is about what sending adds to a stored message.
 	overheadBytes int
 	ping          *stallPing

@@ -181,7 +181,7 @@ func (s *sender) take(lane *Lane, read durability.ReadOptions, now time.Time) (d
 	read.NowUnixMs, read.MaxAge = clock.UnixMs(now), lane.limits.Load().MessageTTL
 	taken, err := lane.queue.Take(read, s.entries)
 	if err == nil && !lane.sending.stages { // what is staged waits for a sync anyway
-		err = s.options.Log.Wait(taken.Position, durability.Written)
+		err = s.awaitLog(taken.Position, durability.Written)
 	}
 	s.entries = taken.Entries
 	lane.countFate(Expired, taken.Expired)

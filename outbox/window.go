@@ -1,6 +1,11 @@
 package outbox
 
-import "time"
+import (
+	"cmp"
+	"time"
+
+	"holdfast/durability"
+)
 
 const (
 	firstWindowBytes = 6 << 10
@@ -116,10 +121,20 @@ func (s *sender) beginSample(now time.Time) {
 	}
 }
 
+// awaitLog is Log.Wait, during which confirmations lie unread.
+func (s *sender) awaitLog(position durability.Position, level durability.Level) error {
+	began := time.Now()
+	err := s.options.Log.Wait(position, level)
+	s.heldUp += time.Since(began)
+	return err
+}
+
+// endSamples leaves out our own wait for the log, which a smaller window would only repeat more often.
 func (s *sender) endSamples() {
 	for len(s.samples) > 0 && s.isAnswered(s.samples[0].token) {
 		sample := s.samples[0]
-		s.samples, sample.took = s.samples[1:], time.Since(sample.flushed)
+		elapsed := time.Since(sample.flushed)
+		s.samples, sample.took = s.samples[1:], min(elapsed, max(elapsed-s.heldUp, cmp.Or(s.window.roundTrip, elapsed)))
 		s.window.observe(sample.windowSample)
 	}
 }

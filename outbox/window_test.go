@@ -3,7 +3,9 @@ package outbox
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"holdfast/router"
@@ -80,6 +82,24 @@ func TestLongRoundTripIsFilled(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASlowDiskIsNotTakenForASlowLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := newDisk(1)
+		var syncs atomic.Int64
+		// An even delay would be learnt as part of the round trip.
+		disk.BeforeSync = func(string) { time.Sleep(time.Duration(5+syncs.Add(1)*3%7) * 100 * time.Millisecond) }
+		f := onDisk(t, disk)
+		f.readings("telemetry", 3000)
+		f.connect(&broker{t: t, window: 1000, oneWay: 20 * time.Millisecond})
+		for end := time.Now().Add(time.Minute); f.lane("telemetry").Len() > 0; time.Sleep(100 * time.Millisecond) {
+			f.queueOnce("so that each round waits for a sync")
+			if time.Now().After(end) {
+				t.Fatalf("%d are left", f.lane("telemetry").Len())
+			}
+		}
+	})
 }
 
 func TestSlowLinkIsNotStalled(t *testing.T) {
