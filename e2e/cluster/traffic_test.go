@@ -300,8 +300,17 @@ func (flows traffic) waitFlowing() {
 	for i, f := range flows {
 		goals[i] = f.acked.Load() + 2*window
 	}
+	defer flows.showOnFailure()
 	for i, f := range flows {
 		testenv.Eventually(f.t, f.topic+" to flow", func() bool { return f.to.due.Load() >= goals[i] })
+	}
+}
+
+func (flows traffic) showOnFailure() {
+	for _, f := range flows {
+		if f.t.Failed() {
+			f.t.Logf("%s: %s has %d acknowledged and %d received", now(), f.topic, f.acked.Load(), f.to.due.Load())
+		}
 	}
 }
 

@@ -75,9 +75,12 @@ func (s *server) command(program string, args ...string) *exec.Cmd {
 }
 
 func (s *server) start() {
-	starts := strings.Count(s.output.String(), "Server startup complete")
+	earlier := s.output.String()
 	s.Process = testenv.Start(s.t, s.command("rabbitmq-server"), &s.output)
-	s.Await("RabbitMQ to start", func() bool { return strings.Count(s.output.String(), "Server startup complete") > starts })
+	// On a busy machine the whole start can take longer than one wait allows.
+	for _, step := range []string{"Starting RabbitMQ", "Server startup complete"} {
+		s.Await("RabbitMQ to say "+step, func() bool { return strings.Count(s.output.String(), step) > strings.Count(earlier, step) })
+	}
 }
 
 func (s *server) url() string { return "amqp://guest:guest@" + s.address }
