@@ -20,6 +20,8 @@ func TestMain(m *testing.M) { rig.Main(m) }
 const (
 	nodeName        = "holdfast@localhost"
 	maxMessageBytes = 1 << 20
+	// startPatience is long because on a busy machine RabbitMQ takes over a minute to start.
+	startPatience = 4 * time.Minute
 )
 
 // server is a RabbitMQ node with its own epmd, files and loopback ports.
@@ -75,12 +77,9 @@ func (s *server) command(program string, args ...string) *exec.Cmd {
 }
 
 func (s *server) start() {
-	earlier := s.output.String()
+	starts := strings.Count(s.output.String(), "Server startup complete")
 	s.Process = testenv.Start(s.t, s.command("rabbitmq-server"), &s.output)
-	// On a busy machine the whole start can take longer than one wait allows.
-	for _, step := range []string{"Starting RabbitMQ", "Server startup complete"} {
-		s.Await("RabbitMQ to say "+step, func() bool { return strings.Count(s.output.String(), step) > strings.Count(earlier, step) })
-	}
+	s.AwaitWithin(startPatience, "RabbitMQ to start", func() bool { return strings.Count(s.output.String(), "Server startup complete") > starts })
 }
 
 func (s *server) url() string { return "amqp://guest:guest@" + s.address }

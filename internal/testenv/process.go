@@ -101,7 +101,13 @@ func (p *Process) Exited() bool {
 // Await waits for a condition, and fails at once if the process ends first.
 func (p *Process) Await(what string, holds func() bool) {
 	p.t.Helper()
-	Eventually(p.t, what, func() bool {
+	p.AwaitWithin(Patience, what, holds)
+}
+
+// AwaitWithin is Await for something that may need longer than Patience.
+func (p *Process) AwaitWithin(patience time.Duration, what string, holds func() bool) {
+	p.t.Helper()
+	eventuallyWithin(p.t, patience, what, func() bool {
 		p.t.Helper()
 		if p.Exited() {
 			p.t.Fatalf("%s ended (%s) while waiting for %s", p.cmd.Path, p.cmd.ProcessState, what)
